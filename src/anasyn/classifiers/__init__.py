@@ -1,0 +1,1 @@
+"""Which groups are asked, and what class follows. Classifiers never train themselves."""

@@ -1,0 +1,1 @@
+"""Files and names become images and labels."""

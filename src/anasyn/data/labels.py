@@ -1,0 +1,58 @@
+"""Labels of any one type, and their positions among a model's classes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from anasyn.errors import AnasynError
+
+Labels = Tensor | NDArray[Any] | Sequence[Any]
+
+
+def as_labels(labels: Labels, count: int) -> NDArray[Any]:
+    """One label for each of `count` images: all integers, strings, booleans or finite floats."""
+    array = labels.cpu().numpy() if isinstance(labels, Tensor) else labels
+    if not isinstance(array, np.ndarray) or array.dtype == object:
+        values = np.array(array, dtype=object)
+        # NumPy would quietly turn [1, "a"] into strings.
+        kinds = {np.asarray(value).dtype.kind for value in values.flat}
+        if len(kinds) > 1 and not kinds <= set("iuf"):
+            names = " and ".join(sorted({type(value).__name__ for value in values.flat}))
+            raise AnasynError(f"Labels must be all of one type, but these mix {names}.")
+        array = np.array(values.tolist())
+    if array.shape not in ((count,), (count, 1)):
+        raise AnasynError(
+            f"There are {count:,} images, but the labels have shape {array.shape}. "
+            "Give one label per image."
+        )
+    if array.dtype.kind == "S":
+        array = np.char.decode(array)
+    if array.dtype.kind not in "iuUbf":
+        raise AnasynError(f"Labels must be numbers or strings, not {array.dtype}.")
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise AnasynError("Some labels are NaN or infinite. Remove those images.")
+    return array.reshape(count)
+
+
+def find_classes(labels: NDArray[Any]) -> tuple[NDArray[Any], Tensor]:
+    """The sorted classes, and each label's position among them."""
+    classes, positions = np.unique(labels, return_inverse=True)
+    if len(classes) < 2:
+        found = f"only the class {classes[0].item()!r}" if len(classes) else "no images"
+        raise AnasynError(f"Training needs at least two classes, but the data has {found}.")
+    return classes, torch.from_numpy(positions)
+
+
+def positions_in(classes: NDArray[Any], labels: NDArray[Any]) -> Tensor:
+    """Each label's position among `classes`, matched by name: 7, 7.0 and "7" are one class."""
+    position = {key: at for at, name in enumerate(classes.tolist()) for key in (name, str(name))}
+    found = [position.get(label, position.get(str(label))) for label in labels.tolist()]
+    if None in found:
+        known = ", ".join(map(repr, classes[:10].tolist())) + (", ..." * (len(classes) > 10))
+        unknown = labels[found.index(None)].item()
+        raise AnasynError(f"The label {unknown!r} is not one of the model's classes ({known}).")
+    return torch.tensor(found, dtype=torch.long)

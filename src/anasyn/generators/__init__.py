@@ -1,0 +1,1 @@
+"""What a group of classes can draw, and what a drawing costs."""

@@ -1,0 +1,171 @@
+"""Stacks of decoders: latents (tiles, rows, latent) to flat drawings (tiles, rows, pixels)."""
+
+import math
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from anasyn.data.images import Shape
+from anasyn.generators.layers import StackedLinear, initial, silu_backward
+
+Backward = Callable[[Tensor], Tensor]
+"""From a gradient at the drawings to the gradient at the latents. Weights get none."""
+
+Decode = Callable[[Tensor], tuple[Tensor, Backward]]
+
+
+class Decoders(nn.Module):
+    """One decoder per group."""
+
+    def select(self, groups: Tensor) -> Decode:
+        """The decoders of these tiles. Their weights are gathered once, for a whole descent."""
+        raise NotImplementedError
+
+
+def patch_size(shape: Shape) -> int:
+    """The side of the patches that tile an image with a grid of at most 8 by 8."""
+    return max(2, math.ceil(max(shape.height, shape.width) / 8))
+
+
+class TrunkDecoders(Decoders):
+    """Per group, two dense layers draw a coarse feature map. Two shared convolutions finish it.
+
+    All the work is on the coarse grid, each cell of which becomes one patch of pixels.
+    """
+
+    FEATURES = 24
+    HIDDEN = 32
+    PRIVATE_WEIGHTS = 4_000_000
+    """Past this many weights in their second layers, the groups share that layer too."""
+
+    def __init__(
+        self, groups: int, latent_size: int, width: int, shape: Shape, rng: torch.Generator
+    ) -> None:
+        super().__init__()
+        self.shape = shape
+        self.patch = patch_size(shape)
+        self.grid = math.ceil(shape.height / self.patch), math.ceil(shape.width / self.patch)
+        features = math.prod(self.grid) * self.FEATURES
+        outputs = shape.channels * self.patch**2
+        shared = groups * width * features > self.PRIVATE_WEIGHTS
+        self.first = StackedLinear(groups, latent_size, width, rng)
+        self.second = StackedLinear(groups, width, features, rng, shared=shared)
+        self.mix = initial(self.HIDDEN, self.FEATURES, 3, 3, fan_in=9 * self.FEATURES, rng=rng)
+        self.mix_bias = nn.Parameter(torch.zeros(self.HIDDEN))
+        self.paint = initial(outputs, self.HIDDEN, 3, 3, fan_in=9 * self.HIDDEN, rng=rng)
+        self.paint_bias = nn.Parameter(torch.zeros(outputs))
+
+    def select(self, groups: Tensor) -> Decode:
+        first, second = self.first.select(groups), self.second.select(groups)
+        mix, paint = _channels_last(self.mix), _channels_last(self.paint)
+        # The backward pass of a convolution is a convolution with the kernel turned around.
+        unmix, unpaint = (
+            _channels_last(w.detach().transpose(0, 1).flip(2, 3)) for w in (mix, paint)
+        )
+
+        def decode(latents: Tensor) -> tuple[Tensor, Backward]:
+            tiles, rows, _ = latents.shape
+            hidden = first(latents)
+            features = second(F.silu(hidden)).view(tiles * rows, *self.grid, -1).permute(0, 3, 1, 2)
+            mixed = F.conv2d(F.silu(features), mix, self.mix_bias, padding=1)
+            patches = F.conv2d(F.silu(mixed), paint, self.paint_bias, padding=1).sigmoid_()
+
+            def backward(gradient: Tensor) -> Tensor:
+                gradient = torch.ops.aten.sigmoid_backward(self._to_patches(gradient), patches)
+                gradient = silu_backward(F.conv2d(gradient, unpaint, padding=1), mixed)
+                gradient = silu_backward(F.conv2d(gradient, unmix, padding=1), features)
+                gradient = gradient.permute(0, 2, 3, 1).reshape(tiles, rows, -1)
+                return first.backward(silu_backward(second.backward(gradient), hidden))
+
+            return self._to_pixels(patches).reshape(tiles, rows, -1), backward
+
+        return decode
+
+    def _to_pixels(self, patches: Tensor) -> Tensor:
+        (down, across), (channels, height, width), side = self.grid, self.shape, self.patch
+        cells = patches.permute(0, 2, 3, 1).reshape(-1, down, across, channels, side, side)
+        canvas = cells.permute(0, 3, 1, 4, 2, 5).reshape(-1, channels, down * side, across * side)
+        return canvas[..., :height, :width]
+
+    def _to_patches(self, pixels: Tensor) -> Tensor:
+        (down, across), (channels, height, width), side = self.grid, self.shape, self.patch
+        canvas = pixels.reshape(-1, channels, height, width)
+        if height % side or width % side:
+            canvas = F.pad(canvas, (0, -width % side, 0, -height % side))
+        cells = canvas.view(-1, channels, down, side, across, side).permute(0, 2, 4, 1, 3, 5)
+        return cells.reshape(-1, down, across, channels * side**2).permute(0, 3, 1, 2)
+
+
+def _channels_last(weight: Tensor) -> Tensor:
+    return weight.contiguous(memory_format=torch.channels_last)
+
+
+class PaperDecoders(Decoders):
+    """The decoder of Schott et al., one per group, run as grouped transposed convolutions.
+
+    At 28x28 the layers are theirs. For another size the first kernel changes, and the drawing is
+    cropped to fit.
+    """
+
+    def __init__(self, groups: int, latent_size: int, shape: Shape, rng: torch.Generator) -> None:
+        super().__init__()
+        self.shape = shape
+        # A first kernel of k ends as 4 k + 12 pixels.
+        seed = tuple(max(1, math.ceil((side - 12) / 4)) for side in (shape.height, shape.width))
+        channels = (latent_size, 32, 16, 16, shape.channels)
+        self.strides = (1, 2, 2, 1)
+        self.weights = nn.ParameterList(
+            initial(groups, inputs, outputs, *kernel, fan_in=inputs * math.prod(kernel), rng=rng)
+            for inputs, outputs, kernel in zip(
+                channels, channels[1:], (seed, (5, 5), (5, 5), (4, 4)), strict=False
+            )
+        )
+        self.norms = nn.ModuleList(_StackedBatchNorm(groups, count) for count in channels[1:-1])
+        self.bias = nn.Parameter(torch.zeros(groups, 1, shape.channels, 1, 1))
+
+    def select(self, groups: Tensor) -> Decode:
+        weights = [weight.index_select(0, groups).flatten(0, 1) for weight in self.weights]
+        bias = self.bias.index_select(0, groups)
+
+        def draw(latents: Tensor) -> Tensor:
+            tiles, rows, _ = latents.shape
+            maps: Tensor = latents.transpose(0, 1).reshape(rows, -1, 1, 1)
+            for depth, (weight, stride) in enumerate(zip(weights, self.strides, strict=True)):
+                maps = F.conv_transpose2d(maps, weight, stride=stride, groups=tiles)
+                if depth < len(self.norms):
+                    maps = _channels_last(F.elu(self.norms[depth](maps, groups)))
+            maps = maps[..., : self.shape.height, : self.shape.width].unflatten(1, (tiles, -1))
+            return (maps.transpose(0, 1) + bias).sigmoid().flatten(2)
+
+        def decode(latents: Tensor) -> tuple[Tensor, Backward]:
+            if self.training:  # torch.func cannot update the running statistics
+                return draw(latents), NotImplemented
+            drawings, backward = torch.func.vjp(draw, latents)[:2]
+            return drawings, lambda gradient: backward(gradient)[0]
+
+        return decode
+
+
+class _StackedBatchNorm(nn.Module):
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, groups: int, channels: int) -> None:
+        super().__init__()
+        self.gain = nn.Parameter(torch.ones(groups, channels))
+        self.offset = nn.Parameter(torch.zeros(groups, channels))
+        self.register_buffer("mean", torch.zeros(groups, channels))
+        self.register_buffer("variance", torch.ones(groups, channels))
+
+    def forward(self, maps: Tensor, groups: Tensor) -> Tensor:
+        mean, variance, gain, offset = (
+            tensor.index_select(0, groups).flatten()
+            for tensor in (self.mean, self.variance, self.gain, self.offset)
+        )
+        maps = F.batch_norm(maps, mean, variance, gain, offset, training=self.training)
+        if self.training:
+            self.mean[groups] = mean.view(len(groups), -1)
+            self.variance[groups] = variance.view(len(groups), -1)
+        return maps

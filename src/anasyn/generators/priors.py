@@ -1,0 +1,64 @@
+"""What a latent costs: the Gaussian term of a VAE, the discriminator's loss of an AAE, or both."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from anasyn.generators.layers import Affine, StackedLinear, silu_backward
+
+Penalty = Callable[[Tensor], tuple[Tensor, Callable[[], Tensor]]]
+"""From latents (tiles, rows, latent) to their cost (tiles, rows) and its backward pass."""
+
+
+def gaussian_divergence(means: Tensor, log_deviations: Tensor) -> Tensor:
+    """KL divergence from a diagonal Gaussian to the standard one."""
+    return ((means.square() + (2 * log_deviations).exp() - 1) / 2 - log_deviations).sum(-1)
+
+
+class Discriminator(nn.Module):
+    """Tells the prior's samples from the encoder's (Makhzani et al. 2015).
+
+    A shared discriminator still learns the group through its biases. Otherwise it could only make
+    the *mixture* of all groups look like the prior, and each group's bank would be mostly junk.
+    """
+
+    WIDTH = 64
+    WEIGHT = 4.0
+    """Of the discriminator's loss, against the KL term."""
+
+    def __init__(
+        self, groups: int, latent_size: int, rng: torch.Generator, *, shared: bool
+    ) -> None:
+        super().__init__()
+        self.first = StackedLinear(groups, latent_size, self.WIDTH, rng, shared=shared)
+        self.second = StackedLinear(groups, self.WIDTH, self.WIDTH, rng, shared=shared)
+        self.last = StackedLinear(groups, self.WIDTH, 1, rng, shared=shared)
+
+    def loss(self, samples: Tensor, encoded: Tensor, groups: Tensor) -> Tensor:
+        """The discriminator's own loss, on the prior's samples and the encoder's."""
+        first, second, last = self._layers(groups)
+        latents = torch.cat([samples, encoded.detach()], dim=1)
+        real, fake = last(F.silu(second(F.silu(first(latents))))).chunk(2, dim=1)
+        return (F.softplus(-real) + F.softplus(fake)).mean()
+
+    def select(self, groups: Tensor) -> Penalty:
+        """-log P(the latent came from the prior). No gradient reaches the discriminator."""
+        first, second, last = (layer.detach() for layer in self._layers(groups))
+
+        def penalty(latents: Tensor) -> tuple[Tensor, Callable[[], Tensor]]:
+            lower = first(latents)
+            upper = second(F.silu(lower))
+            doubt = -last(F.silu(upper))
+
+            def gradient() -> Tensor:
+                slope = silu_backward(last.backward(-self.WEIGHT * doubt.sigmoid()), upper)
+                return first.backward(silu_backward(second.backward(slope), lower))
+
+            return self.WEIGHT * F.softplus(doubt).squeeze(-1), gradient
+
+        return penalty
+
+    def _layers(self, groups: Tensor) -> list[Affine]:
+        return [layer.select(groups) for layer in (self.first, self.second, self.last)]

@@ -1,0 +1,1 @@
+"""The latent that redraws an image best."""

@@ -1,0 +1,1 @@
+"""The training loop, its objectives, checkpoints and calibration."""

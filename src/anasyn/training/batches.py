@@ -1,0 +1,69 @@
+"""Training batches: tiles of images drawn group by group, and augmented."""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from anasyn.data.images import to_unit
+from anasyn.grouping.groups import Grouping
+
+
+class Batch(NamedTuple):
+    groups: Tensor
+    """(tiles,), no group twice."""
+    images: Tensor
+    """(tiles, rows, channels, height, width)."""
+
+
+class Sampler:
+    """Draws a group, one of its classes, then an image: classes weigh alike whatever their size."""
+
+    IMAGES = 240
+    MOST_GROUPS = 60
+
+    def __init__(self, images: Tensor, targets: Tensor, grouping: Grouping) -> None:
+        self.images = images
+        self.membership = grouping.membership.float()
+        self.order = targets.argsort(stable=True)
+        self.counts = targets.bincount()
+        self.starts = self.counts.cumsum(0) - self.counts
+        self.tiles = min(len(grouping), self.MOST_GROUPS)
+        self.rows = max(2, min(self.IMAGES, len(images)) // self.tiles)
+
+    def draw(self, rng: torch.Generator) -> Batch:
+        groups = torch.randperm(len(self.membership), generator=rng)[: self.tiles].sort().values
+        classes = self.membership[groups].multinomial(self.rows, replacement=True, generator=rng)
+        places = torch.randint(2**62, classes.shape, generator=rng) % self.counts[classes]
+        chosen = self.order[self.starts[classes] + places]
+        return Batch(groups, to_unit(self.images[chosen.to(self.images.device)]))
+
+
+TURN = math.radians(12)
+STRETCH = 0.1
+SHIFT = 0.06
+"""As a share of the image's side."""
+UNTOUCHED_SHARE = 0.25
+"""Resampling blurs, so some images must stay as sharp as those that the model will meet."""
+
+
+def augment(images: Tensor, strength: float, rng: torch.Generator) -> Tensor:
+    """Turn, stretch, shear and shift each image (NCHW) a little. Nothing is ever mirrored."""
+    if strength == 0:
+        return images
+    count, _, height, width = images.shape
+    amounts = (2 * torch.rand(6, count, generator=rng) - 1) * strength
+    amounts *= torch.rand(count, generator=rng) > UNTOUCHED_SHARE
+    turn, shear = TURN * amounts[0], STRETCH * amounts[1]
+    across, down = (STRETCH * amounts[2:4]).exp()
+    right, below = 2 * SHIFT * amounts[4:]
+    aspect = height / width  # the grid spans [-1, 1] both ways
+    rows = [
+        [across * turn.cos(), (shear - turn.sin()) * aspect, right],
+        [turn.sin() / aspect, down * turn.cos(), below],
+    ]
+    transforms = torch.stack([torch.stack(row, dim=1) for row in rows], dim=1).to(images.device)
+    grid = F.affine_grid(transforms, list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)

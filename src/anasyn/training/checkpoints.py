@@ -1,0 +1,73 @@
+"""Checkpoints: everything that a stopped run needs to end as an unbroken one would."""
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from anasyn.errors import AnasynError
+from anasyn.files import check_writable, read_tensors, write_tensors
+
+SECONDS_BETWEEN_SAVES = 10.0
+
+
+class Checkpoint:
+    """The checkpoint file of one run, which is known by its data and its settings."""
+
+    def __init__(self, path: Path, data: str, settings: Mapping[str, Any]) -> None:
+        check_writable(path)
+        self.path = path
+        self.identity = {"data": data, "settings": json.loads(json.dumps(settings))}
+        self.saved_at = time.monotonic()
+
+    def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> int:
+        """Load the saved state, if there is one, and return the number of finished rounds."""
+        if not self.path.exists():
+            return 0
+        header, tensors = read_tensors(self.path, "checkpoint")
+        self._check_identity(header)
+        weights: dict[str, Tensor] = {}
+        moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        for key, tensor in tensors.items():
+            owner, name = key.split("/")
+            (weights if owner == "network" else moments[int(owner)])[name] = tensor
+        network.load_state_dict(weights)
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+        return int(header["rounds"])
+
+    def save_if_due(
+        self, network: nn.Module, optimiser: torch.optim.Optimizer, rounds: int
+    ) -> None:
+        if time.monotonic() - self.saved_at < SECONDS_BETWEEN_SAVES:
+            return
+        owners = {"network": network.state_dict()} | optimiser.state_dict()["state"]
+        tensors = {
+            f"{owner}/{name}": tensor
+            for owner, state in owners.items()
+            for name, tensor in state.items()
+        }
+        write_tensors(self.path, "checkpoint", self.identity | {"rounds": rounds}, tensors)
+        self.saved_at = time.monotonic()
+
+    def _check_identity(self, header: Mapping[str, Any]) -> None:
+        theirs, ours = header["settings"], self.identity["settings"]
+        changed = [
+            f"{name} was {theirs.get(name)!r}, is {value!r}"
+            for name, value in ours.items()
+            if theirs.get(name) != value
+        ]
+        if header["data"] != self.identity["data"]:
+            cause = "other data"
+        elif changed:
+            cause = f"other settings ({'; '.join(changed[:3])})"
+        else:
+            return
+        raise AnasynError(
+            f"The checkpoint {self.path} comes from {cause}. "
+            "Delete it to start again, or write to another path."
+        )

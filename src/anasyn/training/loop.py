@@ -1,0 +1,62 @@
+"""The one training loop."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from anasyn.errors import AnasynError
+from anasyn.progress import notify, track
+from anasyn.seeds import stream
+from anasyn.training.run import Run
+
+Objective = Callable[[float, torch.Generator], Iterator[Tensor]]
+"""From the share of training done and a random stream, to a loss for each update of a round."""
+
+ROUND = 50
+"""Updates in a round. A round depends only on the weights, the optimiser and its own number, so a
+run that resumes at the start of one repeats nothing and skips nothing."""
+WARM_UP = 0.03
+DECAY = 0.6
+LARGEST_WEIGHT = 100.0
+"""Far above a healthy run's. The final sigmoid keeps the loss finite when weights explode."""
+
+
+def optimise(
+    network: nn.Module, objective: Objective, run: Run, *, updates: int, learning_rate: float
+) -> None:
+    """Minimise `objective` with Adam. The rate rises, holds, then falls in a line to zero."""
+    optimiser = torch.optim.Adam(network.parameters(), betas=(0.9, 0.99), fused=True)
+    checkpoint, progress = run.checkpoint, run.progress
+    rounds = math.ceil(updates / ROUND)
+    finished = checkpoint.restore(network, optimiser) if checkpoint else 0
+    if finished and progress:
+        notify(f"Continuing from update {min(finished * ROUND, updates):,} of {updates:,}.")
+    for number in track(range(finished, rounds), "Training", show=progress):
+        first = number * ROUND
+        losses = objective(first / updates, stream(run.seed, "round", number))
+        for update, loss in enumerate(itertools.islice(losses, min(ROUND, updates - first)), first):
+            done = (update + 0.5) / updates
+            rate = learning_rate * min(done / WARM_UP, 1, (1 - done) / DECAY)
+            optimiser.param_groups[0]["lr"] = rate
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+        _check_health(network, loss, update, learning_rate)
+        if checkpoint:
+            checkpoint.save_if_due(network, optimiser, number + 1)
+
+
+def _check_health(network: nn.Module, loss: Tensor, update: int, learning_rate: float) -> None:
+    if not loss.isfinite():
+        cause = f"the loss is {loss.item()}"
+    elif not all(weight.abs().max() < LARGEST_WEIGHT for weight in network.parameters()):
+        cause = "the weights have exploded"
+    else:
+        return
+    raise AnasynError(
+        f"Training diverged by update {update + 1}: {cause}. "
+        f"Try a learning rate below {learning_rate:g}."
+    )

@@ -1,0 +1,68 @@
+"""What a trainer is given: the data, split and numbered, and where and how to run."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from anasyn.configs import Config
+from anasyn.data.images import Shape
+from anasyn.data.labels import find_classes
+from anasyn.data.splits import Split
+from anasyn.errors import AnasynError
+from anasyn.training.checkpoints import Checkpoint
+
+VALIDATION_SHARE = 0.1
+MOST_VALIDATION_IMAGES = 3000
+LONGEST_SIDE = 128
+
+
+class Examples(NamedTuple):
+    images: Tensor
+    targets: Tensor
+    """Each image's position in the classes."""
+
+
+@dataclass(frozen=True)
+class Run:
+    classes: NDArray[Any]
+    train: Examples
+    validation: Examples
+    seed: int
+    device: torch.device
+    checkpoint: Checkpoint | None = None
+    progress: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        data: Split,
+        config: Config,
+        *,
+        seed: int,
+        device: torch.device,
+        checkpoint: Path | None = None,
+        progress: bool = False,
+    ) -> Self:
+        """Hold a validation split out of `data`. With one image a class, it is the data itself."""
+        classes, targets = find_classes(data.labels)
+        if max(data.shape) > LONGEST_SIDE:
+            raise AnasynError(
+                f"The images are {data.shape}, and the limit is {LONGEST_SIDE} pixels a side. "
+                "Shrink them: these classifiers work best up to 64."
+            )
+        kept, held = data.hold_out(min(VALIDATION_SHARE, MOST_VALIDATION_IMAGES / len(data)), seed)
+        train, validation = (
+            Examples(data.images[part], targets[part])
+            for part in (kept, held if len(held) else kept)
+        )
+        settings = {"method": config.name, "seed": seed} | asdict(config)
+        saved = Checkpoint(checkpoint, data.digest(), settings) if checkpoint else None
+        return cls(classes, train, validation, seed, device, saved, progress)
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(*self.train.images.shape[1:])
