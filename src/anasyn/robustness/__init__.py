@@ -1,0 +1,1 @@
+"""Attacks, their verifier, and the evaluation that combines them."""

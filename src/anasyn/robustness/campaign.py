@@ -1,0 +1,120 @@
+"""Attack one model on one sample, block by block, and put the results together."""
+
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from anasyn.classifiers.base import Classifier
+from anasyn.progress import track
+from anasyn.robustness import checks
+from anasyn.robustness.audit import Block, Folder
+from anasyn.robustness.presets import Preset, attack
+from anasyn.robustness.results import Robustness
+from anasyn.robustness.threats import Threat
+from anasyn.robustness.verifier import ATTACKS, Findings, Verifier
+from anasyn.robustness.victim import Victim
+from anasyn.seeds import stream
+from anasyn.tensors import digest
+
+BLOCK = 250
+"""Images attacked together. A stopped evaluation loses at most one block's work."""
+POOL = 1000
+
+
+class Campaign:
+    """`images` are flat and on the model's device. `seeds` holds one seed per image."""
+
+    def __init__(
+        self,
+        victim: Victim,
+        classes: NDArray[Any],
+        images: Tensor,
+        targets: Tensor,
+        seeds: list[int],
+        preset: Preset,
+    ) -> None:
+        self.victim, self.classes, self.preset = victim, classes, preset
+        self.images, self.targets, self.seeds = images, targets, seeds
+        self.checked = min(preset.checked, len(images))
+
+    def run(self, threat: Threat, folder: Folder, *, progress: bool) -> Robustness:
+        blocks = []
+        for start in track(range(0, len(self.images), BLOCK), f"Attacking {threat}", show=progress):
+            compute = partial(self._block, threat, start)
+            # Nothing identifies a user's function from one run to the next.
+            blocks.append(
+                compute() if threat.attack else folder.resume(self._key(threat, start), compute)
+            )
+        findings = Findings(
+            *(torch.cat([b[name].cpu() for b in blocks]) for name in Findings._fields)
+        )
+        survivors = sum(int(block["survivors"]) for block in blocks)
+        return Robustness(
+            threat=threat,
+            distances=findings.distances.numpy(),
+            examples=findings.examples.unflatten(1, self.victim.shape).numpy(),
+            answers=self.classes[findings.answers.numpy()],
+            broken_by=np.array(ATTACKS)[findings.broken_by.numpy()],
+            checks=[
+                checks.gradient_free(findings, self.checked),
+                checks.huge_radius(survivors, self.checked),
+                *self._search_checks(findings),
+            ],
+            estimates=self._estimates(findings) if threat.norm == "l2" else None,
+        )
+
+    def _block(self, threat: Threat, start: int) -> Block:
+        rows, checked = slice(start, start + BLOCK), self.checked - start
+        verifier = Verifier(
+            self.victim, threat, self.images[rows], self.targets[rows], self.seeds[rows]
+        )
+        attack(verifier, self.preset, checked, self._pool)
+        survivors = checks.survivors_at_huge_radius(verifier, checked, self.preset.steps)
+        return verifier.findings._asdict() | {"survivors": torch.tensor(survivors)}
+
+    @cached_property
+    def _pool(self) -> tuple[Tensor, Tensor]:
+        """Images for the blend attack. Flat and noisy ones serve a sample that has one class."""
+        noise = torch.rand(8, self.images.shape[1], generator=stream("pool")).to(self.images)
+        pool = torch.cat([self.images[:POOL], noise, 0 * noise[:1], 0 * noise[:1] + 1])
+        return pool, self.victim.logits(pool).argmax(dim=1)
+
+    @cached_property
+    def _digest(self) -> str:
+        module = self.victim.module
+        settings = (module.config, module.calibration) if isinstance(module, Classifier) else None
+        tensors = (self.images, self.targets, self._pool[1], *module.state_dict().values())
+        return digest(tensors, (module, settings, self.preset, self.seeds))
+
+    def _key(self, threat: Threat, start: int) -> str:
+        return digest((), (self._digest, threat, start))[:24]
+
+    @cached_property
+    def _larger(self) -> tuple[Victim, checks.Check] | None:
+        model = self.victim.module
+        larger = isinstance(model, Classifier) and model.with_larger_search(checks.SEARCH_FACTOR)
+        if not larger:
+            return None
+        victim = Victim(larger, self.victim.shape, self.victim.batch_size)
+        answers = self._pool[1][: min(self.checked, POOL)]
+        return victim, checks.larger_search(victim, self.images[: len(answers)], answers)
+
+    def _search_checks(self, findings: Findings) -> list[checks.Check]:
+        if self._larger is None:
+            return []
+        larger, clean_check = self._larger
+        rows = (findings.broken_by > ATTACKS.index("misclassified")).nonzero()[: self.checked, 0]
+        examples = findings.examples[rows].to(self.images.device)
+        return [clean_check, checks.search_failures(larger, examples, self.targets[rows])]
+
+    def _estimates(self, findings: Findings) -> NDArray[Any] | None:
+        if self.victim.redrawer is None or self.victim.thresholded:
+            return None
+        estimates = self.victim.redrawer.estimate_radius(
+            self.images.unflatten(1, self.victim.shape)
+        )
+        return np.where(findings.distances.numpy() > 0, estimates, 0)

@@ -1,0 +1,44 @@
+"""Attacks that find a wrong answer far away, then bisect back towards the image."""
+
+import torch
+from torch import Tensor
+
+from anasyn.robustness.gradient_attacks import SLACK
+from anasyn.robustness.verifier import Verifier
+
+HALVINGS = 8
+DESCENT_STEPS = 10
+DESCENT_PACE = 0.15
+
+
+def latent_descent(verifier: Verifier, rows: Tensor, rivals: Tensor) -> None:
+    """The attack of Schott et al.: move towards the rival's drawing, find it again, repeat."""
+    model = verifier.victim.redrawer
+    assert model
+    points, both = verifier.images[rows], torch.stack([verifier.targets[rows], rivals], dim=1)
+    for _ in range(DESCENT_STEPS):
+        energies, drawings = model.redraw(points, both)
+        still_right = energies.diff() > -SLACK * model.calibration.temperature
+        points = points.lerp(drawings[:, 1], DESCENT_PACE * still_right)
+    _bisect(verifier, "latent descent", rows, points)
+
+
+def blend(verifier: Verifier, rows: Tensor, pool: Tensor, pool_answers: Tensor) -> None:
+    """Move towards the nearest image of `pool` that gets another answer. It needs no gradient."""
+    distances = torch.cdist(verifier.images[rows], pool)
+    same_answer = pool_answers == verifier.targets[rows, None]
+    _bisect(verifier, "blend", rows, pool[distances.masked_fill(same_answer, torch.inf).argmin(1)])
+
+
+def _bisect(verifier: Verifier, attack: str, rows: Tensor, far: Tensor) -> None:
+    """Submit the closest wrong answer among the projections of `far` on ever smaller balls."""
+    norm, images, best = verifier.norm, verifier.images[rows], far
+    outer = norm.size(far - images)
+    inner = torch.zeros_like(outer)
+    for _ in range(HALVINGS):
+        middle = (inner + outer) / 2
+        points = norm.project(far, images, middle)
+        fooled = verifier.victim.margins(points, verifier.targets[rows]) < -SLACK
+        best = points.where(fooled[:, None], best)
+        inner, outer = inner.where(fooled, middle), middle.where(fooled, outer)
+    verifier.submit(attack, rows, best)

@@ -1,0 +1,61 @@
+"""The model under attack, as the attacks see it: flat images in, margins and gradients out."""
+
+import torch
+from torch import Tensor, nn
+
+from anasyn.classifiers.flat import FlatClassifier
+from anasyn.data.images import Shape
+
+
+class Victim:
+    """Any torch module from NCHW images to logits. It sees at most `batch_size` images at once."""
+
+    def __init__(self, module: nn.Module, shape: Shape, batch_size: int) -> None:
+        self.module, self.shape, self.batch_size = module, shape, batch_size
+        self.redrawer = module if isinstance(module, FlatClassifier) else None
+        self.thresholded = bool(self.redrawer and self.redrawer.config.binary)
+
+    @torch.no_grad()
+    def logits(self, images: Tensor) -> Tensor:
+        """The real predictor."""
+        return torch.cat([self.call(batch) for batch in images.split(self.batch_size)])
+
+    def margins(self, images: Tensor, targets: Tensor) -> Tensor:
+        """The true class's logit minus the best other. Below zero, the answer is wrong."""
+        return _margins(self.logits(images), targets, None)
+
+    def gradients(
+        self, images: Tensor, targets: Tensor, rivals: Tensor | None, *, unrolled: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """The margins over `rivals`, or else over the best other class, and their gradients.
+
+        A margin, because cross-entropy on large energies underflows and fakes robustness. With
+        `rivals`, a flat model runs only the two searches that matter.
+        """
+        margins, gradients = [], []
+        for rows in torch.arange(len(images)).split(self.batch_size):
+            with torch.enable_grad():
+                batch = images[rows].requires_grad_()
+                if self.redrawer and rivals is not None:
+                    both = torch.stack([targets[rows], rivals[rows]], dim=1)
+                    energies = self.redrawer.redraw(batch, both, unrolled=unrolled).energies
+                    margin = energies.diff()[:, 0] / self.redrawer.calibration.temperature
+                else:
+                    chosen = None if rivals is None else rivals[rows]
+                    margin = _margins(self.call(batch), targets[rows], chosen)
+                # A model that gives no gradient gets a zero one, which the checks then report.
+                total = margin.sum() + 0 * batch.sum()
+                gradients.append(torch.autograd.grad(total, batch)[0].nan_to_num(0, 0, 0))
+            margins.append(margin.detach())
+        return torch.cat(margins), torch.cat(gradients)
+
+    def call(self, images: Tensor) -> Tensor:
+        # A copy, in case the module changes its input in place.
+        logits: Tensor = self.module(images.unflatten(1, self.shape).clone())
+        return logits
+
+
+def _margins(logits: Tensor, targets: Tensor, rivals: Tensor | None) -> Tensor:
+    if rivals is None:
+        rivals = logits.detach().scatter(1, targets[:, None], -torch.inf).argmax(dim=1)
+    return logits.gather(1, torch.stack([rivals, targets], dim=1)).diff()[:, 0].float()
