@@ -1,0 +1,1 @@
+"""One module per published figure. Run each from the checkout: `python -m benchmarks.speed`."""

@@ -1,0 +1,44 @@
+"""What each of E-ABS's changes to training buys: short runs with one switched off at a time."""
+
+import time
+
+import cyclopts
+
+import anasyn
+from benchmarks.common import percent, print_machine, print_row
+
+VARIANTS = {
+    "default": {},
+    "no-attack": {"attack_radius": 0},
+    "no-discriminative": {"discriminative": False},
+    "no-discriminator": {"discriminator": False},
+    "no-kl": {"kl": False},
+    "no-shared-encoder": {"shared_encoder": False},
+}
+BRIEF = anasyn.Preset(steps=10, rivals=2, restarts=0, queries=1, checked=1, exhaustive=False)
+
+
+def main(*variants: str, updates: int = 1500, limit: int = 500) -> None:
+    print_machine()
+    train, test, _ = anasyn.load_data("mnist")
+    print_row("variant", "training (s)", "accuracy (%)", "L2 1.5, brief attack (%)", header=True)
+    for name in variants or VARIANTS:
+        started = time.perf_counter()
+        model = anasyn.fit(
+            train.images, train.labels, anasyn.EABS(updates=updates, **VARIANTS[name])
+        )
+        taken = time.perf_counter() - started
+        clean = anasyn.evaluate(model, test.images, test.labels)
+        (attack,) = anasyn.evaluate(
+            model, test.images, test.labels, ["l2:1.5"], preset=BRIEF, limit=limit
+        ).attacks
+        print_row(
+            name,
+            f"{taken:.0f}",
+            percent(clean.accuracy, clean.interval, 2),
+            percent(attack.robust_accuracy, attack.interval),
+        )
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)

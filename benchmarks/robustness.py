@@ -1,0 +1,51 @@
+"""Our models and their rivals under the same attacks, on the same random MNIST test images."""
+
+import time
+from pathlib import Path
+
+import cyclopts
+
+import anasyn
+from anasyn.api.loading import SHIPPED
+from benchmarks import rivals
+from benchmarks.common import RUNS, percent, print_machine, print_row
+
+RIVALS = ("cnn", "adversarial-cnn", "nearest-neighbour")
+
+
+def main(
+    *models: str,
+    attack: tuple[str, ...] = ("l2:1.5", "linf:0.3", "l1:10", "l0:12"),
+    limit: int = 1000,
+    preset: str = "quick",
+) -> None:
+    print_machine()
+    test = anasyn.load_data("mnist").test
+    print_row("model", "threat", "images", "clean (%)", "robust (%)", "median distance", "flagged",
+              "seconds", header=True)  # fmt: skip
+    for name in models or (*SHIPPED, *RIVALS):
+        module = rivals.load(name)
+        for threat in attack:
+            started, out = (
+                time.perf_counter(),
+                RUNS / f"{Path(name).stem}-{threat}-{limit}-{preset}",
+            )
+            evaluation = anasyn.evaluate(
+                module, test.images, test.labels, [threat], preset=preset, limit=limit, out=out
+            )
+            taken, (result,) = time.perf_counter() - started, evaluation.attacks
+            anasyn.plot_evaluation(evaluation, out)
+            print_row(
+                name,
+                threat,
+                limit,
+                f"{100 * evaluation.accuracy:.1f}",
+                percent(result.robust_accuracy, result.interval),
+                f"{result.median_distance:.3g}",
+                ", ".join(check.name for check in result.checks if check.flagged),
+                f"{taken:.0f}",
+            )
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)

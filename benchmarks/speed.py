@@ -1,0 +1,51 @@
+"""Accuracy and speed of the shipped models on the MNIST test set, against the plain baseline."""
+
+from statistics import median
+
+import cyclopts
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+import anasyn
+from anasyn.api.loading import SHIPPED
+from benchmarks.common import percent, print_machine, print_row, seconds
+from benchmarks.plain_abs import PlainABS
+
+
+def main(*models: str, device: str = "cpu") -> None:
+    print_machine(device)
+    test = anasyn.load_data("mnist").test
+    images = (test.images[:1000] / 255).to(device)
+
+    square = torch.randn(2048, 2048, device=device)
+    peak = 2 * 2048**3 / min(seconds(lambda: square @ square) for _ in range(6))
+    print(f"matrix product: {peak / 1e9:.0f} GFLOP/s")
+
+    plain, batch = PlainABS(device), images[: 100 if device == "cpu" else 1000]
+    plain_alone = median(seconds(lambda: plain.predict(images[:1])) for _ in range(5))
+    plain_rate = len(batch) / min(seconds(lambda: plain.predict(batch)) for _ in range(2))
+
+    print_row("model", "accuracy (%)", "searches", "images/s", "ratio", "one image (ms)", "ratio",
+              "share of the matrix-product rate", header=True)  # fmt: skip
+    print_row("plain baseline", "", 10, f"{plain_rate:.1f}", 1, f"{1000 * plain_alone:.0f}", 1, "")
+    for name in models or SHIPPED:
+        model = anasyn.load(name, device=device)
+        with FlopCounterMode(display=False) as counter:
+            model(images)
+        alone = median(seconds(lambda x=x, m=model: m.predict(x)) for x in images[:100, None])
+        result = anasyn.evaluate(model, test.images, test.labels)
+        rate = result.images_per_second
+        print_row(
+            name,
+            percent(result.accuracy, result.interval, 2),
+            f"{result.searches_per_image:.3g}",
+            f"{rate:,.0f}",
+            f"{rate / plain_rate:,.0f}",
+            f"{1000 * alone:.2g}",
+            f"{plain_alone / alone:,.0f}",
+            f"{rate * counter.get_total_flops() / len(images) / peak:.0%}",
+        )
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)

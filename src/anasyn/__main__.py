@@ -1,0 +1,3 @@
+from anasyn.cli.app import main
+
+main()

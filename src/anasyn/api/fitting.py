@@ -1,0 +1,53 @@
+"""`anasyn.fit`."""
+
+from pathlib import Path
+
+import torch
+
+from anasyn.api.devices import Device, choose_device
+from anasyn.api.methods import METHODS
+from anasyn.classifiers.base import Classifier
+from anasyn.configs import DEFAULT_METHOD, Config, config_type
+from anasyn.data.images import Images
+from anasyn.data.labels import Labels
+from anasyn.data.splits import Split
+from anasyn.files import PathLike
+from anasyn.progress import notify
+from anasyn.training.run import Run
+
+
+def fit(
+    images: Images,
+    labels: Labels,
+    method: str | Config | None = None,
+    *,
+    seed: int = 0,
+    device: Device = "cpu",
+    checkpoint: PathLike | None = None,
+    progress: bool = True,
+) -> Classifier:
+    """Train a classifier, and calibrate it on a split held out of the same images.
+
+    Args:
+        images: uint8, or floats in [0, 1], as NHW, NHWC or NCHW; or paths or PIL images.
+        labels: One per image, all of one type.
+        method: A method's name, or its configuration, such as `anasyn.EABS(latent_size=8)`.
+        seed: The same seed, device and thread count give the same model.
+        device: Where to train, and where the model stays. `auto` picks the best there is.
+        checkpoint: A file that training saves to, and continues from if it exists. It is left in
+            place: delete it once the model is saved.
+        progress: Show notices and a progress bar on stderr.
+    """
+    if method is None and progress:
+        notify(f"No method was named, so training {DEFAULT_METHOD}.")
+    config = method if isinstance(method, Config) else config_type(method or DEFAULT_METHOD)()
+    with torch.inference_mode(False), torch.enable_grad():
+        run = Run.of(
+            Split.of(images, labels),
+            config,
+            seed=int(seed),
+            device=choose_device(device),
+            checkpoint=None if checkpoint is None else Path(checkpoint),
+            progress=progress,
+        )
+        return METHODS[type(config)].train(config, run)

@@ -1,0 +1,78 @@
+import functools
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import anasyn
+from anasyn import ABS, EABS
+from anasyn.cli.app import main
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+NAMES = np.array(["bar", "dot", "frame", "post"])
+
+SMALL = {"updates": 100, "latent_size": 3, "bank": 60, "learning_rate": 0.01}
+METHODS = {
+    "abs": ABS(**SMALL),
+    "abs-binary": ABS(**SMALL, binary=True),
+    "abs-paper": ABS.paper(**SMALL, steps=6),
+    "eabs": EABS(**SMALL),
+    "eabs-paper": EABS.paper(**SMALL, steps=6),
+    "eabs-shortlist": EABS(**SMALL, shortlist=2),
+    "eabs-separate": EABS(**SMALL, shared_encoder=False, variances=True),
+}
+
+
+def shapes(per_class=12, classes=4, channels=1, height=8, width=10, seed=0):
+    """Noisy pictures of up to four shapes, NCHW in [0, 1], and their names."""
+    rng = np.random.default_rng(seed)
+    targets = np.tile(np.arange(classes), per_class)
+    ink = np.zeros((4, height, width))
+    ink[0, height // 2 - 1 : height // 2 + 1] = 1
+    ink[1, :3, :3] = 1
+    ink[2, [0, -1]] = ink[2, :, [0, -1]] = 1
+    ink[3, :, width // 2 - 1 : width // 2 + 1] = 1
+    strength = rng.uniform(0.6, 1, (len(targets), channels, 1, 1))
+    noise = rng.normal(0.1, 0.15, (len(targets), channels, height, width))
+    return (ink[targets, None] * strength + noise).clip(0, 1).astype(np.float32), NAMES[targets]
+
+
+@functools.cache
+def trained(name):
+    return anasyn.fit(*shapes(), METHODS[name], progress=False)
+
+
+@pytest.fixture(params=METHODS)
+def model(request):
+    """Every method in turn."""
+    return trained(request.param)
+
+
+@pytest.fixture
+def shapes_file(tmp_path):
+    path = tmp_path / "shapes.npz"
+    (x_train, y_train), (x_test, y_test) = shapes(), shapes(3, seed=1)
+    np.savez(path, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)
+    return path
+
+
+@pytest.fixture
+def run(capsys):
+    """Run a command line, and return its exit code, stdout and stderr."""
+
+    def command(*arguments):
+        try:
+            main([str(argument) for argument in arguments])
+            code = 0
+        except SystemExit as stop:
+            code = stop.code
+        return code, *capsys.readouterr()
+
+    return command
+
+
+@pytest.fixture(scope="session")
+def mnist():
+    if not (SHARED / "mnist").is_dir():
+        pytest.skip("MNIST is not beside the checkout")
+    return anasyn.load_data(SHARED / "mnist")

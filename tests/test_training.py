@@ -1,0 +1,141 @@
+import json
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from conftest import METHODS, shapes
+
+import anasyn
+from anasyn import ABS, EABS, AnasynError
+from anasyn.grouping.groups import Grouping
+from anasyn.training import checkpoints
+from anasyn.training.batches import Sampler, augment
+
+IMAGES, LABELS = shapes()
+
+# Trains from the command line, and sends itself a signal while the second checkpoint is half
+# written, or just before it.
+STOPPED = """
+import os, sys
+from anasyn.cli.app import main
+from anasyn.training import checkpoints
+checkpoints.SECONDS_BETWEEN_SAVES = 0
+writes = iter([os.fsync, lambda file: (os.ftruncate(file, 99), os.kill(os.getpid(), {signal}))])
+os.fsync = lambda file: next(writes)(file)
+main(sys.argv[1:])
+"""
+
+
+@pytest.mark.parametrize(
+    ("stop", "code", "flags"),
+    [(signal.SIGKILL, -9, []), (signal.SIGINT, 130, ["--preset", "paper", "--steps", "1"])],
+)
+def test_a_stopped_run_ends_as_an_unbroken_one(stop, code, flags, run, shapes_file, tmp_path):
+    command = ["train", str(shapes_file), "--method", "eabs", "--updates", "102", "--bank", "9"]
+    command += [*flags, "--out"]
+    stopped, whole = tmp_path / "stopped", tmp_path / "whole"
+    script = STOPPED.format(signal=int(stop))
+    result = subprocess.run([sys.executable, "-c", script, *command, stopped], capture_output=True)
+    assert result.returncode == code
+    assert b"Traceback" not in result.stderr
+    assert not stopped.exists()
+    assert "Continuing from update 50" in run(*command, stopped)[2]
+    run(*command, whole)
+    assert stopped.read_bytes() == whole.read_bytes()
+    assert not list(tmp_path.glob("*.checkpoint"))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"images": 1 - IMAGES}, "other data"),
+        ({"labels": np.roll(LABELS, 1)}, "other data"),
+        ({"seed": 1}, "seed was 0, is 1"),
+        ({"method": ABS(updates=3)}, "updates was 2, is 3"),
+    ],
+)
+def test_a_checkpoint_of_another_run_is_refused(change, message, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_SAVES", 0)
+    path = tmp_path / "checkpoint"
+    call = {"images": IMAGES, "labels": LABELS, "method": ABS(updates=2), "checkpoint": path}
+    anasyn.fit(**call)
+    saved = path.read_bytes()
+    with pytest.raises(AnasynError, match=message):
+        anasyn.fit(**call | change)
+    assert path.read_bytes() == saved
+
+
+@pytest.mark.parametrize("config", [ABS, EABS])
+@pytest.mark.parametrize("rate", [50, 1e20])
+def test_a_diverged_run_stops_with_the_cause(config, rate):
+    with pytest.raises(AnasynError, match=r"diverged.*learning rate"):
+        anasyn.fit(IMAGES, LABELS, config(updates=60, learning_rate=rate))
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "message"),
+    [
+        (IMAGES, ["a"] * len(IMAGES), "only the class 'a'"),
+        (IMAGES[:0], LABELS[:0], "no images"),
+        (IMAGES, LABELS[1:], "one label per image"),
+        (IMAGES[:2], [1, "a"], "mix int and str"),
+        (IMAGES[:2], [1, np.nan], "NaN"),
+        (np.zeros((2, 300, 300)), [0, 1], "limit is 128"),
+    ],
+)
+def test_bad_training_data(images, labels, message):
+    with pytest.raises(AnasynError, match=message):
+        anasyn.fit(images, labels)
+
+
+@pytest.mark.parametrize("names", [[7, -3], ["é", "b"], [True, False], [0.5, 2.0]])
+def test_labels_keep_their_type_and_one_image_a_class_is_enough(names, tmp_path):
+    with torch.inference_mode():
+        anasyn.fit(IMAGES[:2], names, ABS(updates=2)).save(tmp_path / "model")
+    assert json.dumps(anasyn.load(tmp_path / "model").classes.tolist()) == json.dumps(sorted(names))
+
+
+@pytest.mark.parametrize(
+    "off",
+    [
+        {"discriminator": False},
+        {"shared_encoder": False},
+        {"discriminative": False, "attack_radius": 0},
+        {"attack_radius": 0},
+        {"kl": False},
+    ],
+)
+def test_each_of_eabs_changes_alters_what_is_learned(off):
+    config = replace(METHODS["eabs"], updates=55, attack_radius=0.5)
+    on, off = (anasyn.fit(IMAGES, LABELS, c).weights() for c in (config, replace(config, **off)))
+    assert not on["decoders.paint"].equal(off["decoders.paint"])
+
+
+def test_the_sampler_weighs_classes_alike_within_any_group():
+    targets = torch.tensor([0] * 500 + [1] * 10 + [2] * 100)
+    membership = torch.tensor([[True, True, False], [False, False, True]])
+    sampler = Sampler(
+        targets.float()[:, None, None, None], targets, Grouping(membership, torch.zeros(2))
+    )
+    groups, images = sampler.draw(torch.Generator().manual_seed(0))
+    assert groups.tolist() == [0, 1]
+    assert 0.35 < images[0].mean() < 0.65
+    assert (images[1] == 2).all()
+
+
+def test_groups_compete_only_within_their_contest():
+    bits = torch.tensor([[1, 1, 0], [0, 0, 1], [1, 0, 0], [0, 1, 0]]).bool()
+    rivals = Grouping(bits, torch.tensor([0, 0, 1, 1])).rivals(torch.tensor([0, 3]))
+    assert rivals.int().tolist() == [[0, 1, 0, 0], [0, 0, 1, 0]]
+
+
+def test_augmentation_moves_images_but_never_mirrors_them():
+    images = torch.zeros(200, 1, 12, 20)
+    images[..., :4, :6] = 1
+    moved = augment(images, 1.0, torch.Generator().manual_seed(0))
+    assert (moved - images).abs().amax((1, 2, 3)).gt(0.1).float().mean() > 0.5
+    assert moved[..., 8:, :].max() == moved[..., 11:].max() == 0
