@@ -29,9 +29,7 @@ def main(model: str = "mnist-eabs", limit: int = 200, radius: float = 1.5) -> No
     examples, _ = suite.run_standard_evaluation(images, labels)
     theirs = (classifier(examples).argmax(1) == labels).numpy()
     print_row("APGD-T", f"{100 * theirs.mean():.1f}", round(time.perf_counter() - started))
-    print(
-        f"broken only by APGD-T: {(robust & ~theirs).sum()}; only by ours: {(theirs & ~robust).sum()}"
-    )
+    print(f"only APGD-T broke: {(robust & ~theirs).sum()}; only ours: {(theirs & ~robust).sum()}")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ def main(
 ) -> None:
     print_machine()
     test = anasyn.load_data("mnist").test
-    print_row("model", "threat", "images", "clean (%)", "robust (%)", "median distance", "flagged",
+    print_row("model", "threat", "images", "clean (%)", "robust (%)", "proved (%)", "median distance", "flagged",
               "seconds", header=True)  # fmt: skip
     for name in models or (*SHIPPED, *RIVALS):
         module = rivals.load(name)
@@ -41,6 +41,7 @@ def main(
                 limit,
                 f"{100 * evaluation.accuracy:.1f}",
                 percent(result.robust_accuracy, result.interval),
+                "" if result.proved_accuracy is None else f"{100 * result.proved_accuracy:.1f}",
                 f"{result.median_distance:.3g}",
                 ", ".join(check.name for check in result.checks if check.flagged),
                 f"{taken:.0f}",

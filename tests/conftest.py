@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import anasyn
-from anasyn import ABS, EABS
+from anasyn import ABS, EABS, Atlas
 from anasyn.cli.app import main
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -20,6 +20,7 @@ METHODS = {
     "eabs-paper": EABS.paper(**SMALL, steps=6),
     "eabs-shortlist": EABS(**SMALL, shortlist=2),
     "eabs-separate": EABS(**SMALL, shared_encoder=False, variances=True),
+    "atlas": Atlas(updates=30),
 }
 
 

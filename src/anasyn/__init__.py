@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from anasyn.classifiers.base import Classifier as Classifier
     from anasyn.configs import ABS as ABS
     from anasyn.configs import EABS as EABS
+    from anasyn.configs import Atlas as Atlas
     from anasyn.data.datasets import load_data as load_data
     from anasyn.errors import AnasynError as AnasynError
     from anasyn.report.plots import plot_evaluation as plot_evaluation
@@ -25,6 +26,7 @@ _HOMES = {
     "ABS": "configs",
     "EABS": "configs",
     "AnasynError": "errors",
+    "Atlas": "configs",
     "Classification": "classifiers.base",
     "Classifier": "classifiers.base",
     "Evaluation": "robustness.results",

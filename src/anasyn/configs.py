@@ -21,6 +21,10 @@ class Config:
     @classmethod
     def paper(cls, **changes: Any) -> Self:
         """The objective and search as published."""
+        if not cls.published:
+            raise AnasynError(
+                f"{cls.name} has no paper preset. Name a method that has: abs or eabs."
+            )
         return cls(**cls.published | changes)
 
     def __post_init__(self) -> None:
@@ -146,11 +150,33 @@ class EABS(Autoencoders):
     attack_radius: float | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Atlas(Config):
+    """Linear charts for each class: an exact search, and so proved radii."""
+
+    name: ClassVar = "atlas"
+    may_be_zero: ClassVar = {"radius", "updates", "augment"}
+
+    charts: int | None = None
+    """Charts per class."""
+    rank: int | None = None
+    """Tangents per chart."""
+    dimensions: int | None = None
+    """Of the subspace in which all charts lie."""
+    start: str | None = None
+    """An abs or eabs model, by file or name, whose decoders give the first charts."""
+    radius: float | None = None
+    """The L2 radius to train for. Lower gives more clean accuracy."""
+    updates: int | None = None
+    learning_rate: float = 5e-3
+    augment: float = 0.5
+
+
 SEARCH_SETTINGS = ("bank", "steps", "descent", "encoder", "variances", "shortlist")
 """The settings that can change after training."""
 
-CONFIGS: dict[str, type[Config]] = {config.name: config for config in (ABS, EABS)}
-DEFAULT_METHOD = "eabs"
+CONFIGS: dict[str, type[Config]] = {config.name: config for config in (ABS, EABS, Atlas)}
+DEFAULT_METHOD = "atlas"
 
 
 def config_type(method: str) -> type[Config]:

@@ -1,10 +1,12 @@
-"""Two small things that torch lacks a typed name for."""
+"""Small operations on tensors that several layers need."""
 
 import hashlib
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor
+
+from anasyn.seeds import stream
 
 
 def dot(first: Tensor, second: Tensor) -> Tensor:
@@ -18,3 +20,11 @@ def digest(tensors: Iterable[Tensor], description: object = None) -> str:
     for tensor in tensors:
         total.update(tensor.cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
     return total.hexdigest()
+
+
+def principal_axes(centred: Tensor, count: int) -> Tensor:
+    """(values, count), orthonormal: a few rounds of subspace iteration from a fixed start."""
+    axes = torch.randn(centred.shape[1], count, generator=stream("axes")).to(centred.device)
+    for _ in range(3):
+        axes = torch.linalg.qr(centred.T @ (centred @ axes)).Q
+    return axes

@@ -42,8 +42,8 @@ def compare(
     limit: int,
     device: Device,
     out: Path | None,
-) -> list[dict[str, Any]]:
-    """One summary per method. All methods and seeds are attacked on the same `limit` images."""
+) -> dict[str, list[Trial]]:
+    """Per method, a trial for each seed. All are attacked on the same `limit` images."""
     train, test = data.train, data.test
     configs = [config_type(method)() for method in dict.fromkeys(methods)]
     if not seeds:
@@ -59,9 +59,8 @@ def compare(
     if out:
         make_folder(out)
 
-    summaries = []
+    trials: dict[str, list[Trial]] = {config.name: [] for config in configs}
     for config in configs:
-        trials = []
         for seed in seeds:
             name = f"{config.name}-seed{seed}" if len(seeds) > 1 else config.name
             notify(f"Training and attacking {name}.")
@@ -75,12 +74,13 @@ def compare(
                 model.save(checkpoint.with_suffix(""))
                 checkpoint.unlink(missing_ok=True)
             attacked = evaluate(model, test.images, test.labels, threats, limit=limit)
-            trials.append(Trial(seconds, evaluate(model, test.images, test.labels), attacked))
-        summaries.append({"method": config.name} | _summarise(trials))
-    return summaries
+            trials[config.name].append(
+                Trial(seconds, evaluate(model, test.images, test.labels), attacked)
+            )
+    return trials
 
 
-def _summarise(trials: list[Trial]) -> dict[str, Any]:
+def summarise(trials: list[Trial]) -> dict[str, Any]:
     """Means over the seeds, with the standard deviation of accuracies if there are several."""
 
     def spread(name: str, values: list[float]) -> dict[str, float | None]:
@@ -99,6 +99,9 @@ def _summarise(trials: list[Trial]) -> dict[str, Any]:
                 "epsilon": results[0].threat.epsilon,
                 "images": len(results[0].distances),
                 **spread("robust_accuracy", [result.robust_accuracy for result in results]),
+                "proved_accuracy": None
+                if results[0].certificates is None
+                else fmean(result.proved_accuracy or 0 for result in results),
                 "flagged": any(result.flagged for result in results),
             }
             for results in by_threat

@@ -5,9 +5,10 @@ from pathlib import Path
 import torch
 
 from anasyn.api.devices import Device, choose_device
+from anasyn.api.loading import load
 from anasyn.api.methods import METHODS
 from anasyn.classifiers.base import Classifier
-from anasyn.configs import DEFAULT_METHOD, Config, config_type
+from anasyn.configs import DEFAULT_METHOD, Atlas, Config, config_type
 from anasyn.data.images import Images
 from anasyn.data.labels import Labels
 from anasyn.data.splits import Split
@@ -49,5 +50,6 @@ def fit(
             device=choose_device(device),
             checkpoint=None if checkpoint is None else Path(checkpoint),
             progress=progress,
+            start=load(config.start) if isinstance(config, Atlas) and config.start else None,
         )
         return METHODS[type(config)].train(config, run)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ class Energies(NamedTuple):
     values: Tensor
     """(images, classes). Lower is better."""
     searches: Tensor
-    """(images,): the descents that each image took."""
+    """(images,): the searches that each image took."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Classification:
 class Classifier(nn.Module):
     """A frozen torch module from float NCHW images in [0, 1] to logits, differentiable in them."""
 
+    CERTIFIED_NORMS: ClassVar[tuple[str, ...]] = ()
     VALUES_AT_ONCE = 2_000_000
     """Bounds a batch's pixels and, loosely, its latents: memory does not grow with the input."""
 
@@ -77,6 +78,16 @@ class Classifier(nn.Module):
     def with_search(self, **changes: Any) -> Self:
         """The same weights under another search."""
         raise NotImplementedError
+
+    def certify(self, images: Images, norm: str = "l2") -> NDArray[Any]:
+        """For each image, a radius within which the predicted class provably cannot change.
+
+        It is in the pixels of the model's input, and covers every changed image in [0, 1].
+        """
+        raise AnasynError(
+            f"Only an atlas proves radii, and this model is {self.config.name}. To make one from "
+            "it: anasyn train DATA --method atlas --start MODEL"
+        )
 
     def with_larger_search(self, factor: int) -> Self | None:
         """The same weights under a search that many times larger, or None if it is exact."""

@@ -48,7 +48,7 @@ def train(
 
     Args:
         data: digits, mnist, a folder of idx files, or an npz file.
-        method: abs or eabs.
+        method: atlas (the default: quick, with proved radii), abs or eabs.
         preset: Use the objective and the search as published.
         out: The model file. Its checkpoint is kept beside it until training ends.
         seed: Seeds the weights, the batches and the validation split.
@@ -101,7 +101,8 @@ def predict(
     if out:
         check_writable(out)
         _keep_inputs(out, model, *images)
-    result = _load_model(model, device, search).classify(images, progress=True)
+    classifier = _load_model(model, device, search)
+    result = classifier.classify(images, progress=True)
     columns = {
         "file": [str(image) for image in images],
         "label": result.labels.tolist(),
@@ -110,6 +111,8 @@ def predict(
         "energy": result.energies.min(axis=1).tolist(),
         "searches": result.searches.tolist(),
     }
+    if classifier.CERTIFIED_NORMS:  # rounded down, so that what is shown is still proved
+        columns["radius"] = (classifier.certify(images) * 1000 // 1 / 1000).tolist()
     records = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     if out:
         write_atomically(out, to_csv(records))
@@ -192,15 +195,15 @@ def compare(
         limit: The number of test images to attack. Accuracy is measured on all.
         seeds: Train each method this many times, and give means and standard deviations.
         json: Print one JSON document.
-        out: A folder for the models and the table.
+        out: A folder for the models, the table and the curves.
         seed: The first seed.
         device: cpu, cuda, cuda:1 and so on.
     """
-    from anasyn.api.comparison import compare
+    from anasyn.api.comparison import compare, summarise
     from anasyn.files import write_atomically
     from anasyn.report.text import print_comparison
 
-    summaries = compare(
+    trials = compare(
         _load_data(data),
         [name for item in methods or CONFIGS for name in item.split(",")],
         attack or (),
@@ -209,9 +212,13 @@ def compare(
         device=device,
         out=out,
     )
+    summaries = [{"method": name} | summarise(runs) for name, runs in trials.items()]
     document = json_module.dumps(summaries, indent=2)
     if out:
         write_atomically(out / "comparison.json", document.encode())
+        from anasyn.report.plots import plot_curves
+
+        plot_curves({name: runs[0].attacked for name, runs in trials.items()}, out)
     if json:
         print(document)
     else:

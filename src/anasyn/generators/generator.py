@@ -36,6 +36,7 @@ class Generator(nn.Module):
     """
 
     NOISE_PAIRS = 2
+    NUDGE = 0.25
 
     noise: Tensor
 
@@ -82,6 +83,13 @@ class Generator(nn.Module):
             return Score(energies, drawings, gradient)
 
         return score
+
+    def linearise(self, latents: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+        """The drawings at `latents`, and tangents (tiles, rows, latent, pixels) by differences."""
+        nudges = torch.eye(self.latent_size + 1, device=latents.device)[:, 1:] * self.NUDGE
+        drawings, _ = self.decoders.select(groups)((latents[:, :, None] + nudges).flatten(1, 2))
+        drawings = drawings.unflatten(1, (-1, self.latent_size + 1))
+        return drawings[:, :, 0], (drawings[:, :, 1:] - drawings[:, :, :1]) / self.NUDGE
 
     def variational_energy(self, images: Tensor, groups: Tensor) -> Energy:
         """The mean energy under a Gaussian, as a function of its means and log deviations, joined.

@@ -1,6 +1,7 @@
 """Pictures of an evaluation. They are drawn on bare figures, and leave pyplot's state alone."""
 
 import io
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,17 @@ EXAMPLES = 10
 def plot_evaluation(evaluation: Evaluation, folder: PathLike) -> None:
     """Write, for each threat, its accuracy-against-radius curve and some of its examples."""
     make_folder(Path(folder))
+    plot_curves({"model": evaluation}, Path(folder))
     for attack in evaluation.attacks:
-        save_figure(_curve(attack), Path(folder) / f"{file_stem(attack)}-curve.png")
-        save_figure(
-            _examples(evaluation, attack), Path(folder) / f"{file_stem(attack)}-examples.png"
-        )
+        path = Path(folder) / f"{file_stem(attack)}-examples.png"
+        save_figure(_examples(evaluation, attack), path)
+
+
+def plot_curves(evaluations: Mapping[str, Evaluation], folder: Path) -> None:
+    """One picture per threat, with a colour for each of several models that all faced it."""
+    for attacks in zip(*(evaluation.attacks for evaluation in evaluations.values()), strict=True):
+        figure = _curves(dict(zip(evaluations, attacks, strict=True)))
+        save_figure(figure, folder / f"{file_stem(attacks[0])}-curve.png")
 
 
 def save_figure(figure: Figure, path: Path) -> None:
@@ -34,24 +41,28 @@ def save_figure(figure: Figure, path: Path) -> None:
     write_atomically(path, buffer.getvalue())
 
 
-def _curve(attack: Robustness) -> Figure:
-    figure = Figure(figsize=(5.5, 3.8), layout="constrained")
-    axes, epsilon = figure.subplots(), attack.threat.epsilon
-    finite = attack.distances[np.isfinite(attack.distances)]
-    end = max(2 * epsilon, np.quantile(finite, 0.95) if len(finite) else 0) or 1
+def _curves(attacks: Mapping[str, Robustness]) -> Figure:
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes, first = figure.subplots(), next(iter(attacks.values()))
+    epsilon = first.threat.epsilon
+    distances = np.concatenate([attack.distances for attack in attacks.values()])
+    end = max(2 * epsilon, np.quantile(np.nan_to_num(distances, posinf=0), 0.95)) or 1
     radii = np.linspace(0, end, 400)
-    for distances, label in (
-        (attack.distances, "under attack"),
-        (attack.estimates, "radius estimate (not a certificate)"),
-    ):
-        if distances is not None:
-            axes.plot(radii, 100 * (distances > radii[:, None]).mean(axis=1), label=label)
-    share, (low, high) = attack.robust_accuracy, attack.interval
-    bars = [[100 * max(0, share - low)], [100 * max(0, high - share)]]
-    label = f"{share:.1%} at {epsilon:.4g}, 95% interval"
-    axes.errorbar(epsilon, 100 * share, bars, fmt="ko", markersize=4, capsize=3, label=label)
-    axes.set(xlim=(0, end), ylim=(0, 101), xlabel=f"{attack.threat.norm} radius")
-    axes.set_ylabel(f"accuracy on {len(attack.distances):,} images (%)")
+    for number, (name, attack) in enumerate(attacks.items()):
+        colour, prefix = f"C{number}", f"{name}, " if len(attacks) > 1 else ""
+        for sizes, style, label in (
+            (attack.distances, "-", "under attack"),
+            (attack.certificates, "--", "proved"),
+            (attack.estimates, ":", "radius estimate (not a certificate)"),
+        ):
+            if sizes is not None:
+                accuracy = 100 * (sizes > radii[:, None]).mean(axis=1)
+                axes.plot(radii, accuracy, style, color=colour, label=prefix + label)
+        share, (low, high) = attack.robust_accuracy, attack.interval
+        bars = [[100 * max(0, share - low)], [100 * max(0, high - share)]]
+        axes.errorbar(epsilon, 100 * share, bars, fmt="o", color=colour, markersize=4, capsize=3)
+    axes.set(xlim=(0, end), ylim=(0, 101), xlabel=f"{first.threat.norm} radius")
+    axes.set_ylabel(f"accuracy on {len(first.distances):,} images (%), with 95% interval")
     axes.grid(alpha=0.3)
     axes.legend(fontsize=8)
     return figure

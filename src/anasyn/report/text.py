@@ -25,11 +25,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def print_predictions(records: Sequence[Record]) -> None:
-    rows = (
-        (r["file"], r["label"], f"{r['confidence']:.1%}", "yes" if r["rejected"] else "no")
-        for r in records
-    )
-    print_table(("file", "label", "confidence", "rejected"), rows)
+    forms = {"file": "{}", "label": "{}", "confidence": "{:.1%}", "rejected": "{}", "radius": "{}"}
+    names = [name for name in forms if name in records[0]]
+    print_table(names, ([forms[name].format(record[name]) for name in names] for record in records))
+    if "radius" in names:
+        print(
+            "\nNo change of L2 size below the radius, in the model's pixels, can alter the label."
+        )
 
 
 def to_csv(records: Sequence[Record]) -> bytes:
@@ -53,6 +55,8 @@ def print_evaluation(summary: Record) -> None:
     )
     for attack in summary["attacks"]:
         print(f"\n{_threat(attack)} robust accuracy: {_share(attack['robust_accuracy'], attack)}")
+        if attack["proved_accuracy"] is not None:
+            print(f"  proved accuracy: {attack['proved_accuracy']:.2%}")
         median = attack["median_distance"]
         print(
             f"  median smallest perturbation: {'none found' if median is None else f'{median:.3g}'}"
@@ -76,22 +80,20 @@ def print_comparison(summaries: Sequence[Record]) -> None:
         deviation = "" if record["deviation"] is None else f" ± {100 * record['deviation']:.1f}"
         return f"{record[name]:.1%}{deviation}{' (!)' if record.get('flagged') else ''}"
 
+    def row(summary: Record) -> dict[str, str]:
+        cells = {"method": summary["method"], "accuracy": mean(summary, "accuracy")}
+        for attack in summary["attacks"]:
+            proved = attack["proved_accuracy"]
+            cells[f"robust\n{_threat(attack)}"] = mean(attack, "robust_accuracy")
+            cells[f"proved\n{_threat(attack)}"] = "-" if proved is None else f"{proved:.1%}"
+        return cells | {
+            "searches": f"{summary['searches_per_image']:.3g}",
+            "images/s": f"{summary['images_per_second']:,.0f}",
+            "training": f"{summary['training_seconds']:,.0f} s",
+        }
+
     first = summaries[0]
-    threats = [f"robust\n{_threat(attack)}" for attack in first["attacks"]]
-    print_table(
-        ("method", "accuracy", *threats, "searches", "images/s", "training"),
-        (
-            (
-                summary["method"],
-                mean(summary, "accuracy"),
-                *(mean(attack, "robust_accuracy") for attack in summary["attacks"]),
-                f"{summary['searches_per_image']:.3g}",
-                f"{summary['images_per_second']:,.0f}",
-                f"{summary['training_seconds']:,.0f} s",
-            )
-            for summary in summaries
-        ),
-    )
+    print_table(list(row(first)), (list(row(summary).values()) for summary in summaries))
     print(f"\n{first['images']:,} test images; {first['attacks'][0]['images']:,} of them attacked.")
     if any(attack["flagged"] for summary in summaries for attack in summary["attacks"]):
         print("(!) A check for false robustness was flagged: see `anasyn evaluate --attack`.")

@@ -53,18 +53,30 @@ class Campaign:
             *(torch.cat([b[name].cpu() for b in blocks]) for name in Findings._fields)
         )
         survivors = sum(int(block["survivors"]) for block in blocks)
+        signs = [
+            checks.gradient_free(findings, self.checked),
+            checks.huge_radius(survivors, self.checked),
+            *self._search_checks,
+        ]
+        model, estimates, certificates = self.victim.module, None, None
+        images, correct = (
+            self.images.unflatten(1, self.victim.shape),
+            findings.distances.numpy() > 0,
+        )
+        if threat.norm == "l2" and self.victim.redrawer and not self.victim.thresholded:
+            estimates = correct * self.victim.redrawer.estimate_radius(images)
+        if isinstance(model, Classifier) and threat.norm in model.CERTIFIED_NORMS:
+            certificates = correct * model.certify(images, threat.norm)
+            signs.append(checks.inside_certificates(findings.distances, torch.tensor(certificates)))
         return Robustness(
             threat=threat,
             distances=findings.distances.numpy(),
             examples=findings.examples.unflatten(1, self.victim.shape).numpy(),
             answers=self.classes[findings.answers.numpy()],
             broken_by=np.array(ATTACKS)[findings.broken_by.numpy()],
-            checks=[
-                checks.gradient_free(findings, self.checked),
-                checks.huge_radius(survivors, self.checked),
-                *self._search_checks(findings),
-            ],
-            estimates=self._estimates(findings) if threat.norm == "l2" else None,
+            checks=signs,
+            estimates=estimates,
+            certificates=certificates,
         )
 
     def _block(self, threat: Threat, start: int) -> Block:
@@ -94,27 +106,11 @@ class Campaign:
         return digest((), (self._digest, threat, start))[:24]
 
     @cached_property
-    def _larger(self) -> tuple[Victim, checks.Check] | None:
+    def _search_checks(self) -> list[checks.Check]:
         model = self.victim.module
         larger = isinstance(model, Classifier) and model.with_larger_search(checks.SEARCH_FACTOR)
         if not larger:
-            return None
+            return []
         victim = Victim(larger, self.victim.shape, self.victim.batch_size)
         answers = self._pool[1][: min(self.checked, POOL)]
-        return victim, checks.larger_search(victim, self.images[: len(answers)], answers)
-
-    def _search_checks(self, findings: Findings) -> list[checks.Check]:
-        if self._larger is None:
-            return []
-        larger, clean_check = self._larger
-        rows = (findings.broken_by > ATTACKS.index("misclassified")).nonzero()[: self.checked, 0]
-        examples = findings.examples[rows].to(self.images.device)
-        return [clean_check, checks.search_failures(larger, examples, self.targets[rows])]
-
-    def _estimates(self, findings: Findings) -> NDArray[Any] | None:
-        if self.victim.redrawer is None or self.victim.thresholded:
-            return None
-        estimates = self.victim.redrawer.estimate_radius(
-            self.images.unflatten(1, self.victim.shape)
-        )
-        return np.where(findings.distances.numpy() > 0, estimates, 0)
+        return [checks.larger_search(victim, self.images[: len(answers)], answers)]

@@ -57,11 +57,10 @@ def larger_search(larger: Victim, images: Tensor, answers: Tensor) -> Check:
     return Check("larger_search", description, count, len(images), count > _tolerated(len(images)))
 
 
-def search_failures(larger: Victim, examples: Tensor, targets: Tensor) -> Check:
-    """Never flagged: these examples do fool the model, and counting them lowers its score."""
-    right = larger.logits(examples).argmax(dim=1) == targets if len(targets) else targets
-    description = "adversarial examples no longer fool that larger search"
-    return Check("search_failures", description, int(right.sum()), len(targets), flagged=False)
+def inside_certificates(distances: Tensor, certificates: Tensor) -> Check:
+    count = int((distances < certificates).sum())
+    description = "were fooled inside their proved radius, which would be a fault in anasyn"
+    return Check("inside_certificates", description, count, len(distances), count > 0)
 
 
 def _tolerated(images: int) -> float:

@@ -38,6 +38,8 @@ class Robustness:
     checks: list[Check]
     estimates: NDArray[Any] | None
     """ABS's L2 radius estimate of each image, 0 if misclassified. It is not a certificate."""
+    certificates: NDArray[Any] | None
+    """An atlas's proved radius for each image, 0 if misclassified."""
 
     @property
     def robust(self) -> NDArray[Any]:
@@ -51,6 +53,14 @@ class Robustness:
     @property
     def interval(self) -> tuple[float, float]:
         return wilson_interval(self.robust_accuracy, len(self.distances))
+
+    @property
+    def proved_accuracy(self) -> float | None:
+        """A lower bound on the truth: no attack can go below it."""
+        return self.proved_at(self.threat.epsilon)
+
+    def proved_at(self, radius: float) -> float | None:
+        return None if self.certificates is None else float((self.certificates > radius).mean())
 
     @property
     def median_distance(self) -> float:
@@ -82,9 +92,13 @@ class Robustness:
             "images": len(self.distances),
             "robust_accuracy": self.robust_accuracy,
             "interval": self.interval,
+            "proved_accuracy": self.proved_accuracy,
             "median_distance": median if math.isfinite(median) else None,
             "broken_by": dict(Counter(self.broken_by[~self.robust].tolist())),
-            "curve": [{"radius": r, "accuracy": self.accuracy_at(r)} for r in radii],
+            "curve": [
+                {"radius": r, "accuracy": self.accuracy_at(r), "proved": self.proved_at(r)}
+                for r in radii
+            ],
             "checks": [asdict(check) for check in self.checks],
         }
         if self.estimates is not None:

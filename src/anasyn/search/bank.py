@@ -12,6 +12,7 @@ from anasyn.errors import AnasynError
 from anasyn.generators.generator import Generator, Score
 from anasyn.search.tiles import chunk_rows
 from anasyn.seeds import stream
+from anasyn.tensors import principal_axes
 
 
 class Bank(nn.Module):
@@ -43,15 +44,15 @@ class Bank(nn.Module):
         latents = samples[samples.norm(dim=1).argsort()[:size].sort().values].to(device)
 
         few = latents[: math.ceil(self.SUBSPACE_SAMPLES / generator.groups)]
-        drawings = torch.cat([score.drawings for score in draw_all(generator, few)])
+        drawings = torch.cat([score.drawings for score in _draw_all(generator, few)])
         centre = drawings.mean(0)
         whole = exact or len(centre) <= self.DIMENSIONS
-        basis = None if whole else _principal_axes(drawings - centre, self.DIMENSIONS)
+        basis = None if whole else principal_axes(drawings - centre, self.DIMENSIONS)
         for name, tensor in {"latents": latents, "centre": centre, "basis": basis}.items():
             self.register_buffer(name, tensor, persistent=False)
 
         keys, offsets = [], []
-        for score in draw_all(generator, latents, centre):
+        for score in _draw_all(generator, latents, centre):
             keys.append(-2 * self._project(score.drawings - centre))
             offsets.append(score.energies)
         self.register_buffer("keys", torch.cat(keys), persistent=False)
@@ -90,7 +91,9 @@ def check_bank_fits(config: Autoencoders, groups: int, shape: Shape) -> None:
         )
 
 
-def draw_all(generator: Generator, latents: Tensor, image: Tensor | None = None) -> Iterator[Score]:
+def _draw_all(
+    generator: Generator, latents: Tensor, image: Tensor | None = None
+) -> Iterator[Score]:
     """Every group's drawings of the same latents, with energies for `image`, in group order."""
     pixels = generator.shape.pixels
     image = latents.new_zeros(pixels) if image is None else image
@@ -101,11 +104,3 @@ def draw_all(generator: Generator, latents: Tensor, image: Tensor | None = None)
         for part in latents.split(rows):
             energies, drawings, gradient = energy(part.expand(len(groups), -1, -1))
             yield Score(energies.flatten(), drawings.flatten(0, 1), gradient)
-
-
-def _principal_axes(centred: Tensor, count: int) -> Tensor:
-    """(pixels, count), orthonormal: a few rounds of subspace iteration from a fixed start."""
-    axes = torch.randn(centred.shape[1], count, generator=stream("axes")).to(centred.device)
-    for _ in range(3):
-        axes = torch.linalg.qr(centred.T @ (centred @ axes)).Q
-    return axes

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from anasyn.configs import Autoencoders
 from anasyn.generators.generator import Energy, Generator
-from anasyn.search.bank import Bank, check_bank_fits, draw_all
+from anasyn.search.bank import Bank, check_bank_fits
 from anasyn.search.descent import adam, quasi_newton
 from anasyn.search.tiles import chunk_rows, map_tiles
 
@@ -111,15 +111,13 @@ class Searcher(nn.Module):
         groups, size = self.generator.groups, self.generator.latent_size
         centres = self.bank.latents[: max(2, self.CURVATURE_SAMPLES // groups)]
         identity = torch.eye(size, device=centres.device)
-        nudge = 0.25
-        probes = torch.cat([centres[:, None], centres[:, None] + nudge * identity], dim=1)
-        drawings = torch.cat([s.drawings for s in draw_all(self.generator, probes.flatten(0, 1))])
-        drawings = drawings.view(groups, len(centres), size + 1, -1)
-        tangents = (drawings[:, :, 1:] - drawings[:, :, :1]) / nudge
+        at_once = max(1, chunk_rows(self.generator.shape.pixels, centres.device) // centres.numel())
+        curvatures = []
+        for some in torch.arange(groups, device=centres.device).split(at_once):
+            _, tangents = self.generator.linearise(centres.expand(len(some), -1, -1), some)
+            curvatures.append(2 * (tangents @ tangents.mT).mean(1))
         damping = self.generator.prior_weight
-        inverse: Tensor = torch.linalg.inv(
-            2 * (tangents @ tangents.mT).mean(1) + damping * identity
-        )
+        inverse: Tensor = torch.linalg.inv(torch.cat(curvatures) + damping * identity)
         if self.config.variances:  # at its optimum, the KL term curves by 2 along a log deviation
             inverse = nn.functional.pad(inverse, (0, size, 0, size))
             inverse[:, size:, size:] = identity / (2 * damping)

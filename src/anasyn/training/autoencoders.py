@@ -1,8 +1,6 @@
 """Train ABS and E-ABS, with sizes chosen from the data."""
 
 import math
-from dataclasses import replace
-from typing import Any, TypeVar
 
 from anasyn.classifiers.flat import FlatClassifier
 from anasyn.configs import Autoencoders
@@ -12,11 +10,10 @@ from anasyn.grouping.groups import Grouping
 from anasyn.search.bank import check_bank_fits
 from anasyn.training.batches import Sampler
 from anasyn.training.calibration import calibrate
-from anasyn.training.loop import optimise
+from anasyn.training.defaults import fill, rounded, within
+from anasyn.training.loop import optimise, round_to_half
 from anasyn.training.objectives import AutoencoderObjective
 from anasyn.training.run import Run
-
-Settings = TypeVar("Settings", bound=Autoencoders)
 
 BANK_BUDGET = 30_000
 """Bank entries over all groups."""
@@ -24,7 +21,7 @@ CALIBRATION_SHORTLIST = 12
 """Classes that rank lower than this in the bank hold no probability worth a search."""
 NATS_BETWEEN_CLASSES = 60
 """Sets the prior's weight from the data's scale. On MNIST it gives 0.8; the authors use 1."""
-ATTACK_SHARE = 0.2
+ATTACK_SHARE = 0.23
 """The default attack radius, as a share of the median distance from an image to another class."""
 
 
@@ -49,31 +46,22 @@ def train_generator(config: Autoencoders, run: Run, grouping: Grouping) -> Gener
     optimise(generator, objective, run, updates=config.updates, learning_rate=config.learning_rate)
     if not (config.encoder or config.shared_encoder):
         generator.encoders = None
-    for weight in generator.parameters():  # halves the model's file, and costs no accuracy
-        weight.data = weight.data.half().float()
+    round_to_half(generator)
     return generator
 
 
-def resolve(config: Settings, run: Run, groups: int) -> Settings:
+def resolve(config: Autoencoders, run: Run, groups: int) -> Autoencoders:
     """Fill in the settings that were left to the data."""
     images = len(run.train.images)
     per_group = images / groups
     distance = max(class_distance(*run.train), 0.01)
-    chosen: dict[str, Any] = {
-        "prior_weight": _rounded(distance**2 / NATS_BETWEEN_CLASSES),
-        "attack_radius": _rounded(ATTACK_SHARE * distance) * config.discriminative,
-        "latent_size": _within(4, round(2 + 0.9 * math.log(per_group)), 12),
-        "width": _within(32, 16 * round(math.sqrt(per_group) / 12), 96),
-        "bank": _within(16, BANK_BUDGET // groups, 1000),
-        "updates": _within(300, 100 * round(images**0.9 / 100), 20_000),
-    }
-    unset = {name: value for name, value in chosen.items() if getattr(config, name) is None}
-    return replace(config, **unset)
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.2g}")
-
-
-def _within(low: int, value: int, high: int) -> int:
-    return max(low, min(value, high))
+    most_updates = 16_000 if config.discriminative else 20_000
+    return fill(
+        config,
+        prior_weight=rounded(distance**2 / NATS_BETWEEN_CLASSES),
+        attack_radius=rounded(ATTACK_SHARE * distance) * config.discriminative,
+        latent_size=within(4, round(2 + 0.9 * math.log(per_group)), 12),
+        width=within(32, 16 * round(math.sqrt(per_group) / 12), 96),
+        bank=within(16, BANK_BUDGET // groups, 1000),
+        updates=within(300, 100 * round(images**0.9 / 100), most_updates),
+    )

@@ -51,7 +51,7 @@ UNTOUCHED_SHARE = 0.25
 
 def augment(images: Tensor, strength: float, rng: torch.Generator) -> Tensor:
     """Turn, stretch, shear and shift each image (NCHW) a little. Nothing is ever mirrored."""
-    if strength == 0:
+    if strength == 0 or len(images) == 0:
         return images
     count, _, height, width = images.shape
     amounts = (2 * torch.rand(6, count, generator=rng) - 1) * strength

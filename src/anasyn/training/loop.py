@@ -20,7 +20,7 @@ ROUND = 50
 run that resumes at the start of one repeats nothing and skips nothing."""
 WARM_UP = 0.03
 DECAY = 0.6
-LARGEST_WEIGHT = 100.0
+LARGEST_WEIGHT = 300.0
 """Far above a healthy run's. The final sigmoid keeps the loss finite when weights explode."""
 
 
@@ -47,6 +47,12 @@ def optimise(
         _check_health(network, loss, update, learning_rate)
         if checkpoint:
             checkpoint.save_if_due(network, optimiser, number + 1)
+
+
+def round_to_half(network: nn.Module) -> None:
+    """Round the trained weights, which halves the model's file. Calibration comes after this."""
+    for weight in network.parameters():
+        weight.data = weight.data.half().float()
 
 
 def _check_health(network: nn.Module, loss: Tensor, update: int, learning_rate: float) -> None:

@@ -22,11 +22,12 @@ class AutoencoderObjective:
 
     DISCRIMINATIVE_FROM = 0.5
     """The share of training before which decoders are too poor to be worth searching."""
-    DISCRIMINATIVE_WEIGHT = 15.0
+    DISCRIMINATIVE_WEIGHT = 10.0
     TEMPERATURE = 2.0
-    HARD_SHARE = 0.2
-    """The share of a batch, that with the smallest margins in the bank, which is searched."""
-    ATTACK_WEIGHT = 30.0
+    HARD_SHARE = 0.4
+    """The share of a batch, that with the smallest margins in the bank, which is searched. It must
+    reach past the images that the attack always breaks, to those that training can still save."""
+    ATTACK_WEIGHT = 40.0
     BANK_BUDGET = 5000
     STEPS = 2
 

@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from anasyn.classifiers.base import Classifier
+from anasyn.classifiers.flat import FlatClassifier
 from anasyn.configs import Config
 from anasyn.data.images import Shape
 from anasyn.data.labels import find_classes
@@ -35,6 +37,8 @@ class Run:
     device: torch.device
     checkpoint: Checkpoint | None = None
     progress: bool = False
+    start: FlatClassifier | None = None
+    """A trained model to start from."""
 
     @classmethod
     def of(
@@ -46,6 +50,7 @@ class Run:
         device: torch.device,
         checkpoint: Path | None = None,
         progress: bool = False,
+        start: Classifier | None = None,
     ) -> Self:
         """Hold a validation split out of `data`. With one image a class, it is the data itself."""
         classes, targets = find_classes(data.labels)
@@ -54,6 +59,13 @@ class Run:
                 f"The images are {data.shape}, and the limit is {LONGEST_SIDE} pixels a side. "
                 "Shrink them: these classifiers work best up to 64."
             )
+        if start and not (
+            isinstance(start, FlatClassifier)
+            and (start.shape, start.classes.tolist()) == (data.shape, classes.tolist())
+        ):
+            raise AnasynError(
+                "start must be an abs or eabs model of the same classes and image size."
+            )
         kept, held = data.hold_out(min(VALIDATION_SHARE, MOST_VALIDATION_IMAGES / len(data)), seed)
         train, validation = (
             Examples(data.images[part], targets[part])
@@ -61,7 +73,7 @@ class Run:
         )
         settings = {"method": config.name, "seed": seed} | asdict(config)
         saved = Checkpoint(checkpoint, data.digest(), settings) if checkpoint else None
-        return cls(classes, train, validation, seed, device, saved, progress)
+        return cls(classes, train, validation, seed, device, saved, progress, start)
 
     @property
     def shape(self) -> Shape:

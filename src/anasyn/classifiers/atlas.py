@@ -1,0 +1,196 @@
+"""The atlas: each class is covered by linear charts, so the search is exact and radii are proved."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from anasyn.classifiers.base import Classifier, Energies
+from anasyn.configs import Atlas
+from anasyn.data.images import Images, Shape
+from anasyn.errors import AnasynError
+from anasyn.generators import certificate
+from anasyn.generators.charts import Charts, Solved
+from anasyn.tensors import dot
+
+ROUNDOFF = 2.0**-24
+"""Of float32."""
+
+
+class _Copy(NamedTuple):
+    """What the predictor needs, in one precision."""
+
+    mean: Tensor
+    basis: Tensor
+    solved: Solved
+
+
+class AtlasClassifier(Classifier):
+    """A class's energy is its best chart's, so classifying is one matrix product.
+
+    The answer is always that of the float64 charts, for which radii are proved: an image whose
+    margin float32 could get wrong is scored again.
+    """
+
+    CERTIFIED_NORMS = ("l1", "l2", "linf")
+    VALUES_IN_CACHE = 1_000_000
+    TIGHTENED_RIVALS = 6
+    TIGHTENING_ROUNDS = 2
+
+    config: Atlas
+
+    def __init__(self, config: Atlas, classes: NDArray[Any], shape: Shape, charts: Charts) -> None:
+        super().__init__(config, classes, shape)
+        self.charts = charts.requires_grad_(False)
+        self._solve()
+        self.eval()
+
+    def _apply(self, *arguments: Any, **options: Any) -> Self:
+        """`to`, `cuda` and `float` act on the weights. The float64 copy must stay float64."""
+        super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
+        self._solve()
+        return self
+
+    def _solve(self) -> None:
+        mean, basis = self.charts.mean, self.charts.basis()
+        solved = self.charts.solve(torch.float64).contracted()
+        self.exact = _Copy(mean.double(), basis, solved)
+        self.quick = _Copy(mean.float(), basis.float(), Solved(*(part.float() for part in solved)))
+        self.farthest_centre = float(solved.centres.norm(dim=1).max())
+        self.largest_offset = float(solved.offsets.abs().max())
+
+    @classmethod
+    def from_weights(
+        cls, config: Any, classes: NDArray[Any], shape: Shape, weights: Mapping[str, Tensor]
+    ) -> Self:
+        charts = Charts(len(classes), config.charts, config.rank, config.dimensions, shape.pixels)
+        charts.load_state_dict(weights)
+        return cls(config, classes, shape, charts)
+
+    def weights(self) -> Mapping[str, Tensor]:
+        return self.charts.state_dict()
+
+    def with_search(self, **changes: Any) -> Self:
+        if changes:
+            raise AnasynError(f"An atlas's search is exact, and has no setting {min(changes)}.")
+        return self
+
+    def energies(self, images: Tensor) -> Energies:
+        searches = torch.full((len(images),), len(self.classes))
+        with torch.autocast(images.device.type, enabled=False):
+            if not _float32_is_ieee(images.device):
+                return Energies(self._energies(self.exact, images).float(), searches)
+            energies = self._energies(self.quick, images)
+            margins = energies.detach().topk(2, largest=False).values.diff()[:, 0]
+            close = (margins <= 2 * self._float32_error(images.detach())).nonzero()[:, 0]
+            if len(close):
+                energies = energies.index_copy(
+                    0, close, self._energies(self.exact, images[close]).float()
+                )
+        return Energies(energies, searches)
+
+    def certify(self, images: Images, norm: str = "l2") -> NDArray[Any]:
+        if norm not in self.CERTIFIED_NORMS:
+            raise AnasynError(
+                f"Radii are proved in {', '.join(self.CERTIFIED_NORMS)}, not {norm!r}."
+            )
+        radii = (
+            self._l2_radii if norm == "l2" else partial(self._other_radii, *self._curvatures(norm))
+        )
+
+        def certify_batch(batch: Tensor) -> tuple[Tensor]:
+            parts = batch.flatten(1).double().split(self._at_once // 2)
+            return (torch.cat([radii(part) if len(part) else part[:, 0] for part in parts]),)
+
+        return self._map(certify_batch, images)[0].numpy()
+
+    @property
+    def _at_once(self) -> int:
+        budget = self.VALUES_IN_CACHE * (1 if self.device.type == "cpu" else 100)
+        return max(32, budget // math.prod(self.charts.tangents.shape[:2]))
+
+    def _energies(self, copy: _Copy, images: Tensor) -> Tensor:
+        centred, solved = images - copy.mean, copy.solved
+        best = [
+            solved.energies(points, solved.along(points))
+            .view(-1, self.charts.each, len(points))
+            .amin(1)
+            for points in (centred @ copy.basis).split(self._at_once)
+        ]
+        return torch.cat(best, dim=1).T + dot(centred, centred)[:, None]
+
+    def _scale(self, distances: Tensor) -> Tensor:
+        """Bounds every term of an energy, for images at these distances from the mean."""
+        return (distances + self.farthest_centre).square() + self.largest_offset
+
+    def _float32_error(self, images: Tensor) -> Tensor:
+        """A worst-case bound on the error of a float32 energy, for sums taken in any order."""
+        _, rank, dimensions = self.charts.tangents.shape
+        growth = 1.01 * ROUNDOFF * (self.shape.pixels + dimensions + rank + 8)
+        terms = 2 * (math.sqrt(dimensions) + math.sqrt(rank) + 2)
+        return growth * terms * self._scale((images - self.quick.mean).norm(dim=1))
+
+    def _contest(self, images: Tensor) -> tuple[Tensor, certificate.Contest]:
+        """The images' coordinates, and their margins less what rounding the logits could close."""
+        copy = self.exact
+        points = (images - copy.mean) @ copy.basis
+        contest = certificate.contest(copy.solved, points, self.charts.each)
+        farthest_image = copy.mean.abs().maximum((1 - copy.mean).abs()).norm()
+        slack = 8 * ROUNDOFF * self._scale(farthest_image)
+        return points, contest._replace(margins=contest.margins - slack)
+
+    def _l2_radii(self, images: Tensor) -> Tensor:
+        return self._l2_table(images, *self._contest(images)).amin(dim=1)
+
+    def _l2_table(self, images: Tensor, points: Tensor, contest: certificate.Contest) -> Tensor:
+        """(images, charts): the plain bound for every rival, and the tight one for the nearest."""
+        radii, t = certificate.plain_radii(*contest[1:])
+        count = min(self.TIGHTENED_RIVALS, radii.shape[1] - self.charts.each)
+        plain, rivals = radii.topk(count, largest=False)
+        tight = certificate.tight_radii(
+            self.exact.solved,
+            self.exact.basis,
+            images,
+            points,
+            contest.own,
+            rivals,
+            contest.margins.gather(1, rivals),
+            t.gather(1, rivals),
+            rounds=self.TIGHTENING_ROUNDS,
+        )
+        return radii.scatter(1, rivals, plain.fmax(tight.radii))
+
+    def _curvatures(self, norm: str) -> tuple[float, Tensor]:
+        """The dual norm's order, and for each chart a k with |U e|^2 <= k |e|^2 in `norm`."""
+        curvatures = []
+        for frame in self.exact.solved.frames:
+            rows = frame @ self.exact.basis.T
+            if norm == "l1":
+                curvatures.append(rows.square().sum(0).max())
+            else:
+                by_entries = sum((part.T @ rows).abs().sum() for part in rows.split(1024, dim=1))
+                curvatures.append(torch.as_tensor(by_entries).clamp(max=self.shape.pixels))
+        return (math.inf if norm == "l1" else 1), torch.stack(curvatures)
+
+    def _other_radii(self, dual: float, curvatures: Tensor, images: Tensor) -> Tensor:
+        solved, basis = self.exact.solved, self.exact.basis
+        points, contest = self._contest(images)
+        own = certificate.residuals(solved, contest.own, points)
+        slopes = []
+        for centre, frame in zip(solved.centres, solved.frames, strict=True):
+            gaps = points - centre
+            slopes.append(((gaps - gaps @ frame.T @ frame - own) @ basis.T).norm(dual, dim=1))
+        radii = certificate.dual_radii(contest.margins, torch.stack(slopes, dim=1), curvatures)
+        # An L2 ball holds the L1 ball of the same radius, and a smaller Linf ball.
+        inscribed = self._l2_table(images, points, contest) / self.shape.pixels ** (0.5 / dual)
+        return radii.maximum(inscribed).amin(dim=1)
+
+
+def _float32_is_ieee(device: torch.device) -> bool:
+    """False wherever a matrix product might use TF32 or bfloat16."""
+    mkldnn: Any = torch.backends.mkldnn
+    return device.type == "cpu" and mkldnn.matmul.fp32_precision in ("none", "ieee")

@@ -1,0 +1,139 @@
+"""Train an atlas on its own certificate."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from anasyn.classifiers.atlas import AtlasClassifier
+from anasyn.configs import Atlas
+from anasyn.data.distances import class_distance
+from anasyn.errors import AnasynError
+from anasyn.generators import certificate
+from anasyn.generators.charts import Charts, Solved
+from anasyn.grouping.groups import Grouping
+from anasyn.training.batches import Sampler, augment
+from anasyn.training.calibration import calibrate
+from anasyn.training.chart_starts import start_charts
+from anasyn.training.defaults import fill, rounded, within
+from anasyn.training.loop import optimise, round_to_half
+from anasyn.training.run import Run
+
+RADIUS_SHARE = 0.23
+"""The default radius, as a share of the median distance from an image to another class."""
+MOST_DIMENSIONS = 144
+TANGENT_BUDGET = 20_000
+"""Tangents over all charts."""
+
+
+def train_atlas(config: Atlas, run: Run) -> AtlasClassifier:
+    distance = max(class_distance(*run.train), 0.01)
+    config = resolve(config, run, distance)
+    charts = start_charts(config, run).to(run.device)
+    if config.updates:
+        grouping = Grouping.flat(len(run.classes))
+        sampler = Sampler(run.train.images.to(run.device), run.train.targets, grouping)
+        objective = CertificateObjective(charts, config, sampler, distance)
+        optimise(charts, objective, run, updates=config.updates, learning_rate=config.learning_rate)
+    round_to_half(charts)
+    model = AtlasClassifier(config, run.classes, run.shape, charts)
+    model.calibration = calibrate(model, *run.validation)
+    return model
+
+
+def resolve(config: Atlas, run: Run, distance: float) -> Atlas:
+    """Fill in the settings that were left to the data."""
+    images, classes = len(run.train.images), len(run.classes)
+    dimensions = config.dimensions or min(MOST_DIMENSIONS, run.shape.pixels)
+    rank = config.rank or within(1, min(dimensions // 5, max(8, TANGENT_BUDGET // classes)), 24)
+    if not rank <= dimensions <= run.shape.pixels:
+        raise AnasynError(
+            f"rank ({rank}) may not exceed dimensions ({dimensions}), nor that an image's "
+            f"{run.shape.pixels} values."
+        )
+    each = min(round(math.sqrt(images / classes) / 2.5), TANGENT_BUDGET // (classes * rank))
+    return fill(
+        config,
+        dimensions=dimensions,
+        rank=rank,
+        charts=within(1, each, 30),
+        radius=rounded(RADIUS_SHARE * distance),
+        updates=within(200, 100 * round(images**0.85 / 100), 12_000),
+    )
+
+
+class CertificateObjective:
+    """Three terms: the clean margin, the proved radius, and the own class's energy.
+
+    Energies are counted in units of the squared distance between classes, and radii in units of
+    that distance, so that the same weights suit any data.
+    """
+
+    MARGIN_UNIT = 0.03
+    REDRAWING_WEIGHT = 0.1
+    """Keeps the centres looking like images, and the energy of use in rejecting."""
+    RADIUS_WEIGHT = 1.0
+    RADIUS_UNIT = 0.02
+    OVERSHOOT = 1.05
+    RIVAL_UNIT = 0.005
+    RIVALS = 3
+    CONTESTED_SHARE = 0.4
+
+    def __init__(self, charts: Charts, config: Atlas, sampler: Sampler, distance: float) -> None:
+        self.charts, self.config, self.sampler, self.distance = charts, config, sampler, distance
+
+    def __call__(self, progress: float, rng: torch.Generator) -> Iterator[Tensor]:
+        while True:
+            groups, tiles = self.sampler.draw(rng)
+            images = augment(tiles.flatten(0, 1), self.config.augment, rng).flatten(1)
+            yield self._loss(images, groups.repeat_interleave(tiles.shape[1]).to(images.device))
+
+    def _loss(self, images: Tensor, targets: Tensor) -> Tensor:
+        charts, solved = self.charts, self.charts.solve(torch.float32)
+        points = (images - charts.mean) @ charts.axes
+        with torch.no_grad():
+            contest = certificate.contest(solved, points, charts.each, targets)
+        nearest = contest.margins.argmin(dim=1)
+        own, rival = (
+            solved.energies_of(torch.stack([contest.own, nearest]), points) / self.distance**2
+        )
+        # A chart's offset must not pay for its drawing.
+        drawing_error = own - solved.offsets[contest.own] / self.distance**2
+        loss = (
+            F.softplus((own - rival) / self.MARGIN_UNIT) + self.REDRAWING_WEIGHT * drawing_error
+        ).mean()
+        if self.config.radius:
+            loss = loss + self.RADIUS_WEIGHT * self._unproved(solved, images, points, contest)
+        return loss
+
+    def _unproved(
+        self, solved: Solved, images: Tensor, points: Tensor, contest: certificate.Contest
+    ) -> Tensor:
+        """A smooth count of the share of images whose proved radius falls short.
+
+        Only the images near the goal have a gradient, so only they get the tight bound.
+        """
+        assert self.config.radius
+        goal, axes = self.OVERSHOOT * self.config.radius, self.charts.axes
+        with torch.no_grad():
+            plain, t = certificate.plain_radii(*contest[1:])
+            count = min(self.RIVALS, plain.shape[1] - self.charts.each)
+            plain, rivals = plain.topk(count, largest=False)
+            miss = (plain[:, 0] - 0.85 * goal).abs()
+            rows = miss.topk(math.ceil(self.CONTESTED_SHARE * len(miss)), largest=False).indices
+            own, rivals = contest.own[rows], rivals[rows]
+            margins, t = (table[rows].gather(1, rivals) for table in (contest.margins, t))
+            tight = certificate.tight_radii(
+                solved, axes, images[rows], points[rows], own, rivals, margins, t, rounds=2
+            )
+            edges = points[rows, None] + tight.changes @ axes
+        # The envelope theorem: a radius grows as the margin at the ball's edge does, over 2 t r.
+        at_edge = solved.energies_of(rivals, edges) - solved.energies_of(own[:, None], edges)
+        steepness = 2 * tight.multipliers * tight.radii.clamp(min=goal / 4)
+        radii = (tight.radii + (at_edge - at_edge.detach()) / steepness) / self.distance
+        softest = -self.RIVAL_UNIT * (-radii / self.RIVAL_UNIT).logsumexp(dim=1)
+        return torch.sigmoid((goal / self.distance - softest) / self.RADIUS_UNIT).sum() / len(
+            images
+        )

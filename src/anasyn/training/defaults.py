@@ -1,0 +1,22 @@
+"""For choosing the settings that were left to the data."""
+
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from anasyn.configs import Config
+
+Settings = TypeVar("Settings", bound=Config)
+
+
+def fill(config: Settings, **chosen: Any) -> Settings:
+    """`config`, with `chosen` values in place of those that are None."""
+    return replace(config, **{k: v for k, v in chosen.items() if getattr(config, k) is None})
+
+
+def rounded(value: float) -> float:
+    """To two digits, so that a model's file shows a number that a person would type."""
+    return float(f"{value:.2g}")
+
+
+def within(low: int, value: int, high: int) -> int:
+    return max(low, min(value, high))
