@@ -1,6 +1,8 @@
 """What the benchmarks share."""
 
 import platform
+import resource
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -29,6 +31,12 @@ def seconds(function: Callable[[], object]) -> float:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter() - started
+
+
+def peak_memory() -> int:
+    """Of this process, in bytes."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def percent(share: float, interval: tuple[float, float], digits: int = 1) -> str:

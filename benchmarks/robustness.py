@@ -21,8 +21,8 @@ def main(
 ) -> None:
     print_machine()
     test = anasyn.load_data("mnist").test
-    print_row("model", "threat", "images", "clean (%)", "robust (%)", "proved (%)", "median distance", "flagged",
-              "seconds", header=True)  # fmt: skip
+    shares = ("clean (%)", "robust (%)", "proved (%)")
+    print_row("model", "threat", "images", *shares, "median", "flagged", "seconds", header=True)
     for name in models or (*SHIPPED, *RIVALS):
         module = rivals.load(name)
         for threat in attack:

@@ -11,6 +11,9 @@ from anasyn.api.loading import SHIPPED
 from benchmarks.common import percent, print_machine, print_row, seconds
 from benchmarks.plain_abs import PlainABS
 
+LEAST_SECONDS = 3
+"""A fast model is timed several times, and the median is taken."""
+
 
 def main(*models: str, device: str = "cpu") -> None:
     print_machine(device)
@@ -33,8 +36,10 @@ def main(*models: str, device: str = "cpu") -> None:
         with FlopCounterMode(display=False) as counter:
             model(images)
         alone = median(seconds(lambda x=x, m=model: m.predict(x)) for x in images[:100, None])
-        result = anasyn.evaluate(model, test.images, test.labels)
-        rate = result.images_per_second
+        runs = [anasyn.evaluate(model, test.images, test.labels)]
+        while len(runs) * len(test) / runs[0].images_per_second < LEAST_SECONDS:
+            runs.append(anasyn.evaluate(model, test.images, test.labels))
+        result, rate = runs[0], median(run.images_per_second for run in runs)
         print_row(
             name,
             percent(result.accuracy, result.interval, 2),
@@ -45,6 +50,9 @@ def main(*models: str, device: str = "cpu") -> None:
             f"{plain_alone / alone:,.0f}",
             f"{rate * counter.get_total_flops() / len(images) / peak:.0%}",
         )
+        if model.CERTIFIED_NORMS:
+            cost = median(seconds(lambda m=model: m.certify(test.images)) for _ in range(3))
+            print(f"{name}: certifying in L2 costs {cost * rate / len(test):.1f} times classifying")
 
 
 if __name__ == "__main__":

@@ -30,6 +30,15 @@ def test_train_passes_its_flags_over_the_preset(run, folder):
     assert (config.name, config.decoder, config.bank, config.binary) == ("abs", "paper", 7, True)
 
 
+def test_train_replaces_a_model_only_if_it_is_named(run, folder):
+    command = ("train", "shapes.npz", "--updates", 0)
+    assert run(*command)[0] == 0
+    first = (folder / "shapes-atlas.safetensors").read_bytes()
+    assert "shapes-atlas.safetensors exists" in run(*command, "--seed", 1)[2]
+    assert (folder / "shapes-atlas.safetensors").read_bytes() == first
+    assert run(*command, "--seed", 1, "--out", "shapes-atlas.safetensors")[0] == 0
+
+
 def test_predict(run, folder):
     records = json.loads(
         run("predict", "model", "dot.png", "bar.png", "--json", "--shortlist", 3)[1]
@@ -87,7 +96,9 @@ def test_compare(run, folder, monkeypatch):
         ("train shapes.npz --out .", "it is a folder"),
         ("train shapes.npz --out shapes.npz", "would overwrite an input"),
         ("train shapes.npz --method svm", "abs, eabs"),
-        ("train shapes.npz --latent-size 0", "latent_size must be above 0"),
+        ("train shapes.npz --rank 0", "rank must be above 0"),
+        ("train shapes.npz --latent-size 4", "--latent-size is not a setting of atlas"),
+        ("train shapes.npz --preset paper", "atlas has no paper preset"),
         ("train shapes.npz --updates many", "--updates"),
         ("train shapes.npz --device cuda:99", "cuda:99 is not available"),
         ("train shapes.npz --colour", "--colour"),

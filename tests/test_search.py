@@ -154,13 +154,13 @@ def test_with_search_refuses(change, message):
         trained("abs").with_search(**change)
 
 
-@pytest.mark.parametrize("config", [ABS(updates=3), EABS(updates=3)])
+@pytest.mark.parametrize("config", [ABS(updates=3), EABS(updates=3), anasyn.Atlas(updates=3)])
 def test_a_thousand_classes(config, tmp_path):
     images = normal(2000, 8, 8).sigmoid()
     model = anasyn.fit(images, np.arange(2000) % 1000, config, progress=False)
     logits = model(images[:2, None])
     assert logits.shape == (2, 1000)
     assert logits.isfinite().all()
-    assert len(model.searcher.bank.keys) <= 30_000
+    assert sum(buffer.nbytes for buffer in model.buffers()) < 20e6
     model.save(tmp_path / "model")
     assert (tmp_path / "model").stat().st_size < 10e6

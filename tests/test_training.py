@@ -10,7 +10,7 @@ import torch
 from conftest import METHODS, shapes
 
 import anasyn
-from anasyn import ABS, EABS, AnasynError
+from anasyn import ABS, EABS, AnasynError, Atlas
 from anasyn.grouping.groups import Grouping
 from anasyn.training import checkpoints
 from anasyn.training.batches import Sampler, augment
@@ -32,11 +32,14 @@ main(sys.argv[1:])
 
 @pytest.mark.parametrize(
     ("stop", "code", "flags"),
-    [(signal.SIGKILL, -9, []), (signal.SIGINT, 130, ["--preset", "paper", "--steps", "1"])],
+    [
+        (signal.SIGKILL, -9, "--method eabs --bank 9"),
+        (signal.SIGINT, 130, "--method abs --bank 9 --preset paper --steps 1"),
+        (signal.SIGKILL, -9, "--method atlas"),
+    ],
 )
 def test_a_stopped_run_ends_as_an_unbroken_one(stop, code, flags, run, shapes_file, tmp_path):
-    command = ["train", str(shapes_file), "--method", "eabs", "--updates", "102", "--bank", "9"]
-    command += [*flags, "--out"]
+    command = ["train", str(shapes_file), "--updates", "102", *flags.split(), "--out"]
     stopped, whole = tmp_path / "stopped", tmp_path / "whole"
     script = STOPPED.format(signal=int(stop))
     result = subprocess.run([sys.executable, "-c", script, *command, stopped], capture_output=True)
@@ -69,8 +72,8 @@ def test_a_checkpoint_of_another_run_is_refused(change, message, tmp_path, monke
     assert path.read_bytes() == saved
 
 
-@pytest.mark.parametrize("config", [ABS, EABS])
-@pytest.mark.parametrize("rate", [50, 1e20])
+@pytest.mark.parametrize("config", [ABS, EABS, Atlas])
+@pytest.mark.parametrize("rate", [500, 1e20])
 def test_a_diverged_run_stops_with_the_cause(config, rate):
     with pytest.raises(AnasynError, match=r"diverged.*learning rate"):
         anasyn.fit(IMAGES, LABELS, config(updates=60, learning_rate=rate))

@@ -80,7 +80,7 @@ class Autoencoders(Config):
 
     bank: int | None = None
     """Prior samples per class from which a search picks its start."""
-    steps: int = 4
+    steps: int = 6
     """Steps of descent."""
     descent: Literal["newton", "adam"] = "newton"
     """Quasi-Newton steps, or the ABS authors' Adam."""
@@ -100,7 +100,7 @@ class Autoencoders(Config):
     discriminative: bool = False
     """Add cross-entropy over the searched energies to the loss."""
     attack_radius: float | None = 0.0
-    """L2 radius of the adversarial examples in the discriminative loss; 0 for none."""
+    """Radius of the adversarial examples in that loss: L2, or Linf if binary; 0 for none."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -145,6 +145,7 @@ class EABS(Autoencoders):
 
     discriminator: bool = True
     shared_encoder: bool = True
+    steps: int = 4
     encoder: bool = True
     discriminative: bool = True
     attack_radius: float | None = None

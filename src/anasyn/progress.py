@@ -1,6 +1,7 @@
 """Progress bars and notices, always on stderr."""
 
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
@@ -9,13 +10,26 @@ from rich.console import Console
 
 Item = TypeVar("Item")
 
+SECONDS_BETWEEN_LINES = 30
+
 
 def track(items: Sequence[Item], description: str, *, show: bool) -> Iterable[Item]:
-    """Iterate over `items`, behind a progress bar if `show` is set and stderr is a terminal."""
-    console = Console(stderr=True)
-    if not (show and console.is_terminal):
+    """Iterate over `items`. With `show`, a terminal gets a bar, and a log a line now and then."""
+    if not show:
         return items
-    return rich.progress.track(items, description, console=console, transient=True)
+    console = Console(stderr=True)
+    if console.is_terminal:
+        return rich.progress.track(items, description, console=console, transient=True)
+    return _logged(items, description)
+
+
+def _logged(items: Sequence[Item], description: str) -> Iterable[Item]:
+    logged_at = time.monotonic()
+    for done, item in enumerate(items):
+        if time.monotonic() - logged_at > SECONDS_BETWEEN_LINES:
+            notify(f"{description}: {done / len(items):.0%}")
+            logged_at = time.monotonic()
+        yield item
 
 
 def notify(message: str) -> None:

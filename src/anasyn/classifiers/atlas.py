@@ -1,4 +1,4 @@
-"""The atlas: each class is covered by linear charts, so the search is exact and radii are proved."""
+"""The atlas: linear charts cover each class, so the search is exact and radii are proved."""
 
 import math
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ class AtlasClassifier(Classifier):
 
     CERTIFIED_NORMS = ("l1", "l2", "linf")
     VALUES_IN_CACHE = 1_000_000
-    TIGHTENED_RIVALS = 6
+    TIGHTENED_RIVALS = 4
     TIGHTENING_ROUNDS = 2
 
     config: Atlas
@@ -81,16 +81,14 @@ class AtlasClassifier(Classifier):
 
     def energies(self, images: Tensor) -> Energies:
         searches = torch.full((len(images),), len(self.classes))
-        with torch.autocast(images.device.type, enabled=False):
-            if not _float32_is_ieee(images.device):
-                return Energies(self._energies(self.exact, images).float(), searches)
-            energies = self._energies(self.quick, images)
-            margins = energies.detach().topk(2, largest=False).values.diff()[:, 0]
-            close = (margins <= 2 * self._float32_error(images.detach())).nonzero()[:, 0]
-            if len(close):
-                energies = energies.index_copy(
-                    0, close, self._energies(self.exact, images[close]).float()
-                )
+        if not _float32_is_ieee(images.device):
+            return Energies(self._energies(self.exact, images).float(), searches)
+        energies = self._energies(self.quick, images)
+        margins = energies.detach().topk(2, largest=False).values.diff()[:, 0]
+        close = (margins <= 2 * self._float32_error(images.detach())).nonzero()[:, 0]
+        if len(close):
+            again = self._energies(self.exact, images[close]).float()
+            energies = energies.index_copy(0, close, again)
         return Energies(energies, searches)
 
     def certify(self, images: Images, norm: str = "l2") -> NDArray[Any]:
@@ -111,7 +109,7 @@ class AtlasClassifier(Classifier):
     @property
     def _at_once(self) -> int:
         budget = self.VALUES_IN_CACHE * (1 if self.device.type == "cpu" else 100)
-        return max(32, budget // math.prod(self.charts.tangents.shape[:2]))
+        return 32 * max(1, budget // (32 * len(self.quick.solved.affine)))
 
     def _energies(self, copy: _Copy, images: Tensor) -> Tensor:
         centred, solved = images - copy.mean, copy.solved

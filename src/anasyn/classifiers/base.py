@@ -154,7 +154,8 @@ class Classifier(nn.Module):
         if len(images) == 0:
             none = images.flatten(1)[:, :1].expand(0, len(self.classes))
             return Energies(none, images.new_zeros(0, dtype=torch.long))
-        return self.energies(images.flatten(1))
+        with torch.autocast(images.device.type, enabled=False):
+            return self.energies(images.flatten(1))
 
     @torch.inference_mode()
     def _map(

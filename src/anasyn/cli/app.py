@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
 import json as json_module
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -39,7 +40,7 @@ def train(
     *,
     method: str | None = None,
     preset: Literal["paper"] | None = None,
-    out: Path = Path("model.safetensors"),
+    out: Path | None = None,
     seed: int = 0,
     device: str = "auto",
     settings: TrainFlags | None = None,
@@ -50,7 +51,7 @@ def train(
         data: digits, mnist, a folder of idx files, or an npz file.
         method: atlas (the default: quick, with proved radii), abs or eabs.
         preset: Use the objective and the search as published.
-        out: The model file. Its checkpoint is kept beside it until training ends.
+        out: The model file, by default DATA-METHOD.safetensors. Its checkpoint lies beside it.
         seed: Seeds the weights, the batches and the validation split.
         device: cpu, cuda, cuda:1 and so on.
     """
@@ -58,18 +59,21 @@ def train(
     from anasyn.progress import notify
 
     config = configure(config_type(method or DEFAULT_METHOD), settings, paper=preset == "paper")
-    check_writable(out)
-    _keep_inputs(out, data)
+    path = out or Path(f"{Path(data).resolve().stem}-{config.name}.safetensors")
+    check_writable(path)
+    _keep_inputs(path, data)
+    checkpoint = path.with_name(path.name + ".checkpoint")
+    if out is None and path.exists() and not checkpoint.exists():
+        raise AnasynError(f"{path} exists. Name it with --out to replace it, or name another file.")
     split = _load_data(data).train
     why = "" if method else " (the default method)"
     notify(f"Training {config.name}{why} on {len(split):,} {split.shape} images.")
-    checkpoint = out.with_name(out.name + ".checkpoint")
     model = anasyn.fit(
         split.images, split.labels, config, seed=seed, device=device, checkpoint=checkpoint
     )
-    model.save(out)
+    model.save(path)
     checkpoint.unlink(missing_ok=True)
-    notify(f"Saved {out}. To test it: anasyn evaluate {out} {data}")
+    notify(f"Saved {path}. To test it: {shlex.join(['anasyn', 'evaluate', str(path), data])}")
 
 
 @app.command

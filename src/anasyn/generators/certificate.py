@@ -41,14 +41,13 @@ def contest(charts: Solved, points: Tensor, each: int, classes: Tensor | None = 
     allies = owners == (energies.argmin(0) // each if classes is None else classes)
     best, own = energies.where(allies, torch.inf).min(0)
 
-    # With res = d - U'U d, D = res_j - res_i = (x - res_i - m_j) - U_j'(U_j d_j).
+    # With res = d - U'U d and w = U_j d_j, D = res_j - res_i = a - U_j'w for a = x - res_i - m_j.
+    # So U_j D = U_j a - U_j U_j'w, and |D|^2 = |a|^2 - w.(U_j a) - w.(U_j D).
     drawings = points - residuals(charts, own, points)
     across = charts.along(drawings)
-    bent = (charts.frames @ charts.frames.mT) @ along
-    slopes = torch.cdist(charts.centres, drawings).square() + (
-        along * bent.sub(across, alpha=2)
-    ).sum(1)
-    framed_slopes = (across - bent).square().sum(1)
+    framed = across.baddbmm(charts.gram, along, alpha=-1)
+    slopes = torch.cdist(charts.centres, drawings).square() - across.add_(framed).mul_(along).sum(1)
+    framed_slopes = framed.square_().sum(1)
     margins = (energies - best).masked_fill(allies, torch.inf)
     return Contest(own, margins.T, slopes.clamp(min=0).T, framed_slopes.T)
 

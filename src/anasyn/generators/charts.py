@@ -8,9 +8,10 @@ U has spectral norm below 1. All charts lie in one subspace through the data's m
 projected once, and what lies outside the subspace adds the same to every energy.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from anasyn.tensors import dot
@@ -25,39 +26,41 @@ class Solved(NamedTuple):
     """U, (charts, rank, dimensions)."""
     offsets: Tensor
     """b, (charts,)."""
-    framed_centres: Tensor
-    """U m, (charts, rank)."""
+    affine: Tensor
+    """Rows (U, -U m), stacked: times (x, 1) they give every U d."""
+    gram: Tensor
+    """U U', (charts, rank, rank)."""
 
-    def contracted(self) -> "Solved":
+    @classmethod
+    def of(cls, centres: Tensor, frames: Tensor, offsets: Tensor) -> Self:
+        fixed = frames.detach()  # training differentiates only `energies_of`
+        affine = torch.cat([fixed, -fixed @ centres.detach()[..., None]], dim=2).flatten(0, 1)
+        return cls(centres, frames, offsets, affine, fixed @ fixed.mT)
+
+    def contracted(self) -> Self:
         """With |U| <= 1 as it is stored, whatever rounding did. Every proof rests on that."""
-        norms = torch.linalg.matrix_norm(self.frames, ord=2).clamp(min=1)[:, None]
-        frames, framed_centres = self.frames / norms[..., None], self.framed_centres / norms
-        return self._replace(frames=frames, framed_centres=framed_centres)
+        norms = torch.linalg.matrix_norm(self.frames, ord=2, keepdim=True).clamp(min=1)
+        return self.of(self.centres, self.frames / norms, self.offsets)
 
     def along(self, points: Tensor) -> Tensor:
         """U d for every chart and point, (charts, rank, points), by one matrix product."""
-        flat = torch.addmm(
-            self.framed_centres.view(-1, 1), self.frames.flatten(0, 1), points.T, beta=-1
-        )
-        return flat.view(*self.framed_centres.shape, len(points))
+        return (self.affine @ F.pad(points, (0, 1), value=1).T).view(*self.gram.shape[:2], -1)
 
     def energies(self, points: Tensor, along: Tensor) -> Tensor:
         """(charts, points), less the |point|^2 that all charts share."""
-        constant = dot(self.centres, self.centres) + self.offsets
-        return torch.addmm(
-            constant[:, None], self.centres, points.T, alpha=-2
-        ) - along.square().sum(1)
+        constant = (dot(self.centres, self.centres) + self.offsets)[:, None] - along.square().sum(1)
+        return constant.addmm(self.centres, points.T, alpha=-2)
 
     def energies_of(self, charts: Tensor, points: Tensor) -> Tensor:
         """The full energy of each point (..., dimensions) in its own one of `charts` (...)."""
-        gaps = points - self.centres[charts]
+        gaps = points - select(self.centres, charts)
         along = (select(self.frames, charts) @ gaps[..., None])[..., 0]
-        return dot(gaps, gaps) - dot(along, along) + self.offsets[charts]
+        return dot(gaps, gaps) - dot(along, along) + select(self.offsets, charts)
 
 
-def select(frames: Tensor, charts: Tensor) -> Tensor:
-    """`frames[charts]`, with a backward pass that is several times faster, and deterministic."""
-    return frames.index_select(0, charts.flatten()).view(*charts.shape, *frames.shape[1:])
+def select(table: Tensor, charts: Tensor) -> Tensor:
+    """`table[charts]`, with a backward pass that is several times faster, and deterministic."""
+    return table.index_select(0, charts.flatten()).view(*charts.shape, *table.shape[1:])
 
 
 class Charts(nn.Module):
@@ -86,6 +89,4 @@ class Charts(nn.Module):
         identity = torch.eye(tangents.shape[1], dtype=torch.float64, device=tangents.device)
         lower = torch.linalg.cholesky(tangents.double() @ tangents.double().mT + identity)
         frames = torch.linalg.solve_triangular(lower, identity, upper=False).to(dtype) @ tangents
-        return Solved(
-            centres, frames, self.offsets.to(dtype), (frames @ centres[..., None])[..., 0]
-        )
+        return Solved.of(centres, frames, self.offsets.to(dtype))

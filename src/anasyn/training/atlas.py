@@ -12,7 +12,7 @@ from anasyn.configs import Atlas
 from anasyn.data.distances import class_distance
 from anasyn.errors import AnasynError
 from anasyn.generators import certificate
-from anasyn.generators.charts import Charts, Solved
+from anasyn.generators.charts import Charts, Solved, select
 from anasyn.grouping.groups import Grouping
 from anasyn.training.batches import Sampler, augment
 from anasyn.training.calibration import calibrate
@@ -60,7 +60,7 @@ def resolve(config: Atlas, run: Run, distance: float) -> Atlas:
         rank=rank,
         charts=within(1, each, 30),
         radius=rounded(RADIUS_SHARE * distance),
-        updates=within(200, 100 * round(images**0.85 / 100), 12_000),
+        updates=within(200, 100 * round(images**0.72 / 100), 4000),
     )
 
 
@@ -100,7 +100,7 @@ class CertificateObjective:
             solved.energies_of(torch.stack([contest.own, nearest]), points) / self.distance**2
         )
         # A chart's offset must not pay for its drawing.
-        drawing_error = own - solved.offsets[contest.own] / self.distance**2
+        drawing_error = own - select(solved.offsets, contest.own) / self.distance**2
         loss = (
             F.softplus((own - rival) / self.MARGIN_UNIT) + self.REDRAWING_WEIGHT * drawing_error
         ).mean()

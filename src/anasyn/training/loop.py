@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -42,11 +43,23 @@ def optimise(
             rate = learning_rate * min(done / WARM_UP, 1, (1 - done) / DECAY)
             optimiser.param_groups[0]["lr"] = rate
             optimiser.zero_grad()
-            loss.backward()
+            with _repeatable(run.device):
+                loss.backward()
             optimiser.step()
         _check_health(network, loss, update, learning_rate)
         if checkpoint:
             checkpoint.save_if_due(network, optimiser, number + 1)
+
+
+@contextmanager
+def _repeatable(device: torch.device) -> Iterator[None]:
+    """A GPU's fastest backward kernels add in no fixed order, so no run could be repeated."""
+    mode = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode(mode if device.type == "cpu" else max(mode, 1))
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
 
 
 def round_to_half(network: nn.Module) -> None:

@@ -49,15 +49,18 @@ class AutoencoderObjective:
         while True:
             groups, tiles = self.sampler.draw(rng)
             images = augment(tiles.flatten(0, 1), self.config.augment, rng).flatten(1)
-            if self.config.binary:
-                images = threshold(images)
             self.generator.train()
-            loss = self._generative(images.unflatten(0, tiles.shape[:2]), groups, rng)
+            loss = self._generative(
+                self._prepare(images).unflatten(0, tiles.shape[:2]), groups, rng
+            )
             if searcher:
                 self.generator.eval()
                 owners = groups.repeat_interleave(tiles.shape[1])
                 loss = loss + self._discriminative(searcher, images, owners)
             yield loss
+
+    def _prepare(self, images: Tensor) -> Tensor:
+        return threshold(images) if self.config.binary else images
 
     def _generative(self, images: Tensor, groups: Tensor, rng: torch.Generator) -> Tensor:
         generator, groups = self.generator, groups.to(images.device)
@@ -75,12 +78,13 @@ class AutoencoderObjective:
             loss = loss + generator.discriminator.loss(samples, latents, groups)
         return loss
 
-    def _discriminative(self, searcher: Searcher, images: Tensor, owners: Tensor) -> Tensor:
+    def _discriminative(self, searcher: Searcher, originals: Tensor, owners: Tensor) -> Tensor:
         """Cross-entropy between the searched energies of each image's group and its nearest rival.
 
         At a latent that minimises the energy, the gradient through the search is zero, so the
         search itself runs without gradients.
         """
+        images = self._prepare(originals)
         rivals = self.grouping.rivals(owners).to(images.device)
         owners = owners.to(images.device)
         energies, starts = searcher.look_up(images)
@@ -93,7 +97,7 @@ class AutoencoderObjective:
         energies, drawings = searcher.score(images, pairs, states)
         loss = self.DISCRIMINATIVE_WEIGHT * F.softplus(-self._margins(energies)).mean()
         if self.config.attack_radius:
-            images, states = self._attack(searcher, images, pairs, states, drawings)
+            images, states = self._attack(searcher, originals[hard], pairs, states, drawings)
             # A bounded loss: many of these examples are lost for good, and chasing them costs more
             # robustness on the rest than it gains.
             margins = self._margins(searcher.score(images, pairs, states)[0])
@@ -110,6 +114,9 @@ class AutoencoderObjective:
         """Move each image from its own group's drawing towards its rival's, and search on."""
         assert self.config.attack_radius
         direction = drawings.unflatten(0, (-1, 2)).diff(dim=1)[:, 0]
-        direction *= torch.where(direction > 0, images < 1, images > 0)
-        images = (images + self.config.attack_radius * F.normalize(direction)).clamp(0, 1)
+        if self.config.binary:  # a threshold is a defence in Linf, and none in L2
+            direction = direction.sign()
+        else:
+            direction = F.normalize(direction * torch.where(direction > 0, images < 1, images > 0))
+        images = self._prepare((images + self.config.attack_radius * direction).clamp(0, 1))
         return images, searcher.descend(images, pairs, states, warm_steps=self.STEPS)[1]

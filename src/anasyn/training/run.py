@@ -1,6 +1,7 @@
 """What a trainer is given: the data, split and numbered, and where and how to run."""
 
 from dataclasses import asdict, dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -71,7 +72,9 @@ class Run:
             Examples(data.images[part], targets[part])
             for part in (kept, held if len(held) else kept)
         )
-        settings = {"method": config.name, "seed": seed} | asdict(config)
+        # Another version may choose other sizes for the settings that are left open.
+        settings = {"method": config.name, "seed": seed, "anasyn": version("anasyn")}
+        settings |= asdict(config)
         saved = Checkpoint(checkpoint, data.digest(), settings) if checkpoint else None
         return cls(classes, train, validation, seed, device, saved, progress, start)
 
