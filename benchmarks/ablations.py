@@ -18,7 +18,7 @@ VARIANTS = {
 BRIEF = anasyn.Preset(steps=10, rivals=2, restarts=0, queries=1, checked=1, exhaustive=False)
 
 
-def main(*variants: str, updates: int = 1500, limit: int = 500) -> None:
+def main(*variants: str, updates: int = 1000, limit: int = 300) -> None:
     print_machine()
     train, test, _ = anasyn.load_data("mnist")
     print_row("variant", "training (s)", "accuracy (%)", "L2 1.5, brief attack (%)", header=True)

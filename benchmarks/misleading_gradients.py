@@ -10,7 +10,7 @@ from benchmarks.common import print_machine, print_row
 from benchmarks.rivals import plain_pgd, trades
 
 
-def main(weights: Path, limit: int = 100, radius: float = 1.5) -> None:
+def main(weights: Path, limit: int = 50, radius: float = 1.5) -> None:
     """Attack the TRADES authors' MNIST network, whose arrays are in the npz file WEIGHTS."""
     print_machine()
     test, network = anasyn.load_data("mnist").test, trades(weights)

@@ -9,7 +9,6 @@ VARIANTS = (
     {},
     {"encoder": False},
     {"variances": True},
-    {"steps": 0},
     {"steps": 2},
     {"descent": "adam", "steps": 12},
     {"shortlist": 3},

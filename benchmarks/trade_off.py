@@ -13,7 +13,7 @@ from benchmarks.common import print_machine, print_row
 RADII = (0.5, 1.0, 1.5, 1.58)
 
 
-def main(updates: int = 1000, out: Path = Path("docs/pictures/trade-off.png")) -> None:
+def main(updates: int = 600, out: Path = Path("docs/pictures/trade-off.png")) -> None:
     """Also compares the two starts, clusters and decoders, before and after training."""
     print_machine()
     train, test, _ = anasyn.load_data("mnist")
