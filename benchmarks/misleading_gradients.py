@@ -10,7 +10,7 @@ from benchmarks.common import print_machine, print_row
 from benchmarks.rivals import plain_pgd, trades
 
 
-def main(weights: Path, limit: int = 50, radius: float = 1.5) -> None:
+def main(weights: Path, *presets: str, limit: int = 50, radius: float = 1.5) -> None:
     """Attack the TRADES authors' MNIST network, whose arrays are in the npz file WEIGHTS."""
     print_machine()
     test, network = anasyn.load_data("mnist").test, trades(weights)
@@ -19,7 +19,7 @@ def main(weights: Path, limit: int = 50, radius: float = 1.5) -> None:
     standing = network(plain_pgd(network, images, labels, radius, steps=40)).argmax(1) == labels
     print_row("attack", "robust (%)", "median distance", "broken by", "flagged", header=True)
     print_row("plain PGD, 40 steps", f"{100 * standing.float().mean():.1f}", "", "", "")
-    for preset in ("quick", "thorough"):
+    for preset in presets or ("quick", "thorough"):
         (result,) = anasyn.evaluate(
             network, images, labels, [f"l2:{radius}"], preset=preset
         ).attacks

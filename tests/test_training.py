@@ -20,7 +20,8 @@ IMAGES, LABELS = shapes()
 # Trains from the command line, and sends itself a signal while the second checkpoint is half
 # written, or just before it.
 STOPPED = """
-import os, sys
+import os, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 from anasyn.cli.app import main
 from anasyn.training import checkpoints
 checkpoints.SECONDS_BETWEEN_SAVES = 0

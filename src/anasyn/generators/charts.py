@@ -87,6 +87,7 @@ class Charts(nn.Module):
         """Long, nearly parallel tangents break a float32 Cholesky, so that step is float64."""
         tangents, centres = self.tangents.to(dtype), self.centres.to(dtype)
         identity = torch.eye(tangents.shape[1], dtype=torch.float64, device=tangents.device)
-        lower = torch.linalg.cholesky(tangents.double() @ tangents.double().mT + identity)
+        # Only NaN can make it fail, and training reports that as divergence.
+        lower = torch.linalg.cholesky_ex(tangents.double() @ tangents.double().mT + identity).L
         frames = torch.linalg.solve_triangular(lower, identity, upper=False).to(dtype) @ tangents
         return Solved.of(centres, frames, self.offsets.to(dtype))

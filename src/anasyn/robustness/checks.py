@@ -26,7 +26,7 @@ class Check:
 
 def gradient_free(findings: Findings, checked: int) -> Check:
     missed = torch.tensor([name in GRADIENT_FREE for name in ATTACKS])[findings.broken_by]
-    description = "fell to a gradient-free attack after the gradient attacks failed"
+    description = "fell to a gradient-free or smoothed attack after plain gradients failed"
     # Past the checked images fewer gradient-free attacks run, which would dilute the share.
     count = int(missed.sum())
     return Check("gradient_free", description, count, len(missed), count > _tolerated(checked))

@@ -34,7 +34,7 @@ class Preset:
     checked: int
     """The images, from the start of the sample, that get the random search and the checks."""
     exhaustive: bool
-    """Add smoothed and unrolled gradients, AutoAttack and foolbox."""
+    """Smooth the gradients of all images, and add unrolled ones, AutoAttack and foolbox."""
 
 
 PRESETS = {
@@ -58,12 +58,12 @@ def choose_preset(preset: str | Preset) -> Preset:
 def attack(verifier: Verifier, preset: Preset, checked: int, pool: tuple[Tensor, Tensor]) -> None:
     """Run every attack of `preset`. `pool` holds other images and the model's answers to them.
 
-    Those with gradients go first, so whatever a gradient-free attack breaks, they missed.
+    Plain gradients go first, so whatever the later attacks break, they missed.
     """
     rows = verifier.correct()
     if len(rows) == 0:
         return
-    rivals, points = (part[rows] for part in _pgd(verifier, preset))
+    rivals, points = (part[rows] for part in _pgd(verifier, preset, checked))
     lower_radius(verifier, rows, plain(verifier, rows, rivals), points, 2 * preset.steps)
     if verifier.victim.redrawer:
         latent_descent(verifier, rows, rivals)
@@ -89,16 +89,18 @@ def attack(verifier: Verifier, preset: Preset, checked: int, pool: tuple[Tensor,
         _own(verifier)
 
 
-def _pgd(verifier: Verifier, preset: Preset) -> tuple[Tensor, Tensor]:
-    """Every run within the fixed radius. Returns each image's most promising rival and point."""
+def _pgd(verifier: Verifier, preset: Preset, checked: int) -> tuple[Tensor, Tensor]:
+    """Every run within the fixed radius. Returns each image's nearest rival and best point."""
     others = verifier.clean_logits.scatter(1, verifier.targets[:, None], -torch.inf)
     ranked = others.topk(min(preset.rivals, others.shape[1] - 1)).indices
     best_rivals, best_points = ranked[:, 0].clone(), verifier.images.clone()
     lowest = torch.full_like(best_points[:, 0], torch.inf)
+    nearest, least_kept = best_rivals.clone(), lowest.clone()
+    clean_margins = verifier.clean_logits.gather(1, verifier.targets[:, None]) - others
 
-    def run(name: str, rivals: Tensor | None, starts: Tensor) -> None:
+    def run(name: str, rivals: Tensor | None, starts: Tensor, first: int = len(ranked)) -> None:
         rows = verifier.standing()
-        if len(rows) == 0:
+        if len(rows := rows[rows < first]) == 0:
             return
         kind = {"pgd": plain, "smoothed pgd": smoothed, "unrolled pgd": unrolled}[name]
         gradients = kind(verifier, rows, None if rivals is None else rivals[rows])
@@ -107,6 +109,11 @@ def _pgd(verifier: Verifier, preset: Preset) -> tuple[Tensor, Tensor]:
         )
         claimed = margins < SLACK
         verifier.submit(name, rows[claimed], points[claimed])
+        if rivals is not None:
+            # A rival that closes most of its margin is the nearest, even if another ends lower.
+            kept = margins / clean_margins[rows, rivals[rows]]
+            nearest[rows] = rivals[rows].where(kept < least_kept[rows], nearest[rows])
+            least_kept[rows] = least_kept[rows].fmin(kept)
         better = margins < lowest[rows]
         rows = rows[better]
         lowest[rows], best_points[rows] = margins[better], points[better]
@@ -123,8 +130,10 @@ def _pgd(verifier: Verifier, preset: Preset) -> tuple[Tensor, Tensor]:
         run("smoothed pgd", best_rivals, best_points)
         if verifier.victim.redrawer:
             run("unrolled pgd", best_rivals, best_points)
+    elif not verifier.victim.thresholded:  # there, choosing pixels already sees past the step
+        run("smoothed pgd", best_rivals, verifier.images, checked)
     broken = verifier.findings.broken_by > 0
-    return verifier.findings.answers.where(broken, best_rivals), best_points
+    return verifier.findings.answers.where(broken, nearest), best_points
 
 
 def _own(verifier: Verifier) -> None:

@@ -32,7 +32,16 @@ ATTACKS = (
     "pointwise",
     "own",
 )
-GRADIENT_FREE = {"blend", "random search", "square", "boundary", "hop skip jump", "pointwise"}
+# A gradient averaged over noise is not the model's own: it is transferred from a smoothed copy.
+GRADIENT_FREE = {
+    "smoothed pgd",
+    "blend",
+    "random search",
+    "square",
+    "boundary",
+    "hop skip jump",
+    "pointwise",
+}
 
 
 class Findings(NamedTuple):

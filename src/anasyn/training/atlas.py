@@ -39,7 +39,7 @@ def train_atlas(config: Atlas, run: Run) -> AtlasClassifier:
         optimise(charts, objective, run, updates=config.updates, learning_rate=config.learning_rate)
     round_to_half(charts)
     model = AtlasClassifier(config, run.classes, run.shape, charts)
-    model.calibration = calibrate(model, *run.validation)
+    model.calibration = calibrate(model, run)
     return model
 
 

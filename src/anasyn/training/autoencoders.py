@@ -35,7 +35,7 @@ def train_flat(config: Autoencoders, run: Run) -> FlatClassifier:
     judge = model
     if len(run.classes) > CALIBRATION_SHORTLIST and config.shortlist == "all":
         judge = model.with_search(shortlist=CALIBRATION_SHORTLIST)
-    model.calibration = calibrate(judge, *run.validation, scales=config.binary)
+    model.calibration = calibrate(judge, run, scales=config.binary)
     return model
 
 

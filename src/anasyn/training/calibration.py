@@ -9,35 +9,51 @@ from torch import Tensor
 
 from anasyn.classifiers.base import Classifier
 from anasyn.classifiers.calibration import Calibration
+from anasyn.seeds import stream
+from anasyn.training.run import Run
 
 KEPT_SHARE = 0.995
 """The share of ordinary images that the threshold should not reject."""
+ENOUGH_IMAGES = round(1 / (1 - KEPT_SHARE))
 SCALE_PRIOR = 200.0
 """Keeps binary ABS's log scales near 0 when there are few images to set them from."""
 
 
-def calibrate(
-    model: Classifier, images: Tensor, targets: Tensor, *, scales: bool = False
-) -> Calibration:
+def calibrate(model: Classifier, run: Run, *, scales: bool = False) -> Calibration:
     """Fit the threshold, the temperature and, if asked, one energy scale per class."""
-    energies = torch.tensor(model.classify(images).energies).double()
-    energies /= torch.tensor(model.calibration.scales or 1.0)
+
+    def energies_of(images: Tensor) -> Tensor:
+        energies = torch.tensor(model.classify(images).energies).double()
+        return energies / torch.tensor(model.calibration.scales or 1.0)
+
+    images, targets = run.validation
+    energies = energies_of(images)
+    # A handful of held-out images can all be easy. Training images then keep the threshold up.
+    count = ENOUGH_IMAGES if len(images) < ENOUGH_IMAGES else 0
+    chosen = torch.randperm(len(run.train.images), generator=stream(run.seed, "threshold"))[:count]
+    samples = [energies, *([energies_of(run.train.images[chosen])] if count else [])]
     weights = 1 / targets.bincount()[targets].double()  # a uniform prior over classes
     weights /= weights.sum()
-    calibration = _fit(energies, targets, weights)
+
+    def fit(factors: Tensor | float) -> Calibration:
+        threshold = max(_threshold((sample * factors).amin(dim=1)) for sample in samples)
+        return _with_temperature(threshold, energies * factors, targets, weights)
+
     if not scales:
-        return calibration
-    factors = _scales(energies / calibration.temperature, targets, weights)
-    return replace(_fit(energies * factors, targets, weights), scales=tuple(factors.tolist()))
+        return fit(1.0)
+    factors = _scales(energies / fit(1.0).temperature, targets, weights)
+    return replace(fit(factors), scales=tuple(factors.tolist()))
 
 
-def _fit(energies: Tensor, targets: Tensor, weights: Tensor) -> Calibration:
-    """The threshold, and then the most likely temperature on a grid.
+def _with_temperature(
+    threshold: float, energies: Tensor, targets: Tensor, weights: Tensor
+) -> Calibration:
+    """The most likely temperature, on a grid.
 
     As in Platt scaling, the labels are smoothed by one image's worth. Otherwise a set with no
     mistakes would drive the temperature to zero.
     """
-    threshold, smoothing = _threshold(energies.amin(dim=1)), 1 / (len(targets) + 2)
+    smoothing = 1 / (len(targets) + 2)
 
     def loss(calibration: Calibration) -> float:
         logits = calibration.floored_logits(energies)
