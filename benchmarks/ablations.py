@@ -11,9 +11,10 @@ VARIANTS = {
     "default": {},
     "no-attack": {"attack_radius": 0},
     "no-discriminative": {"discriminative": False},
-    "no-discriminator": {"discriminator": False},
-    "no-kl": {"kl": False},
-    "no-shared-encoder": {"shared_encoder": False},
+    # These three start from the last, which leaves out the slowest part of training.
+    "no-discriminator": {"discriminative": False, "discriminator": False},
+    "no-kl": {"discriminative": False, "kl": False},
+    "no-shared-encoder": {"discriminative": False, "shared_encoder": False},
 }
 BRIEF = anasyn.Preset(steps=10, rivals=2, restarts=0, queries=1, checked=1, exhaustive=False)
 
@@ -28,7 +29,7 @@ def main(*variants: str, updates: int = 1000, limit: int = 300) -> None:
             train.images, train.labels, anasyn.EABS(updates=updates, **VARIANTS[name])
         )
         taken = time.perf_counter() - started
-        clean = anasyn.evaluate(model, test.images, test.labels)
+        clean = anasyn.evaluate(model, test.images, test.labels, limit=5000)
         (attack,) = anasyn.evaluate(
             model, test.images, test.labels, ["l2:1.5"], preset=BRIEF, limit=limit
         ).attacks

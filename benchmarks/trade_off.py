@@ -13,7 +13,7 @@ from benchmarks.common import print_machine, print_row
 RADII = (0.5, 1.0, 1.5, 1.58)
 
 
-def main(updates: int = 600, out: Path = Path("docs/pictures/trade-off.png")) -> None:
+def main(updates: int = 400, out: Path = Path("docs/pictures/trade-off.png")) -> None:
     """Also compares the two starts, clusters and decoders, before and after training."""
     print_machine()
     train, test, _ = anasyn.load_data("mnist")
@@ -34,7 +34,7 @@ def main(updates: int = 600, out: Path = Path("docs/pictures/trade-off.png")) ->
     print_row(
         "start", "radius", "seconds", "clean (%)", *(f"proved at {r}" for r in RADII), header=True
     )
-    curve = {r: measure(anasyn.Atlas(radius=r, updates=updates)) for r in (0, 0.5, 1, 1.6, 2)}
+    curve = {r: measure(anasyn.Atlas(radius=r, updates=updates)) for r in (0, 0.5, 1, 1.6)}
     measure(anasyn.Atlas(updates=0))
     for count in (0, updates):
         measure(anasyn.Atlas(start="mnist-eabs", updates=count))

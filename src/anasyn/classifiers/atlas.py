@@ -38,8 +38,7 @@ class AtlasClassifier(Classifier):
 
     CERTIFIED_NORMS = ("l1", "l2", "linf")
     VALUES_IN_CACHE = 1_000_000
-    TIGHTENED_RIVALS = 4
-    TIGHTENING_ROUNDS = 2
+    TIGHTENED_RIVALS = 3
 
     config: Atlas
 
@@ -62,6 +61,9 @@ class AtlasClassifier(Classifier):
         self.quick = _Copy(mean.float(), basis.float(), Solved(*(part.float() for part in solved)))
         self.farthest_centre = float(solved.centres.norm(dim=1).max())
         self.largest_offset = float(solved.offsets.abs().max())
+        farthest_image = mean.abs().maximum((1 - mean).abs()).double().norm()
+        self.slack = float(8 * ROUNDOFF * self._scale(farthest_image))
+        """The margin that rounding the logits to float32 could close."""
 
     @classmethod
     def from_weights(
@@ -133,13 +135,11 @@ class AtlasClassifier(Classifier):
         return growth * terms * self._scale((images - self.quick.mean).norm(dim=1))
 
     def _contest(self, images: Tensor) -> tuple[Tensor, certificate.Contest]:
-        """The images' coordinates, and their margins less what rounding the logits could close."""
+        """The images' coordinates, and their margins less the slack."""
         copy = self.exact
         points = (images - copy.mean) @ copy.basis
         contest = certificate.contest(copy.solved, points, self.charts.each)
-        farthest_image = copy.mean.abs().maximum((1 - copy.mean).abs()).norm()
-        slack = 8 * ROUNDOFF * self._scale(farthest_image)
-        return points, contest._replace(margins=contest.margins - slack)
+        return points, contest._replace(margins=contest.margins - self.slack)
 
     def _l2_radii(self, images: Tensor) -> Tensor:
         return self._l2_table(images, *self._contest(images)).amin(dim=1)
@@ -149,18 +149,12 @@ class AtlasClassifier(Classifier):
         radii, t = certificate.plain_radii(*contest[1:])
         count = min(self.TIGHTENED_RIVALS, radii.shape[1] - self.charts.each)
         plain, rivals = radii.topk(count, largest=False)
-        tight = certificate.tight_radii(
-            self.exact.solved,
-            self.exact.basis,
-            images,
-            points,
-            contest.own,
-            rivals,
-            contest.margins.gather(1, rivals),
-            t.gather(1, rivals),
-            rounds=self.TIGHTENING_ROUNDS,
+        quick, exact = (
+            certificate.Duels(copy.solved, copy.basis, images, points, contest.own, rivals)
+            for copy in (self.quick, self.exact)
         )
-        return radii.scatter(1, rivals, plain.fmax(tight.radii))
+        tight = exact.radii(*quick.approach(t.gather(1, rivals)), self.slack)
+        return radii.scatter(1, rivals, plain.fmax(tight))
 
     def _curvatures(self, norm: str) -> tuple[float, Tensor]:
         """The dual norm's order, and for each chart a k with |U e|^2 <= k |e|^2 in `norm`."""

@@ -70,57 +70,62 @@ def plain_radii(margins: Tensor, slopes: Tensor, framed_slopes: Tensor) -> tuple
     return squares.clamp(min=0).sqrt(), t
 
 
-class Tight(NamedTuple):
-    radii: Tensor
-    multipliers: Tensor
-    changes: Tensor
-    """Close to the smallest change that closes each margin."""
+class Duels:
+    """Each image's own chart against a few `rivals` (images, count), for changes within [0, 1]."""
 
+    def __init__(
+        self,
+        charts: Solved,
+        basis: Tensor,
+        images: Tensor,
+        points: Tensor,
+        own: Tensor,
+        rivals: Tensor,
+    ) -> None:
+        images, points = images.to(basis.dtype)[:, None], points.to(basis.dtype)[:, None]
+        self.basis, self.low, self.high = basis, -images, 1 - images
+        self.own_frames, self.own_gaps = (
+            select(charts.frames, own),
+            points - charts.centres[own, None],
+        )
+        self.frames, self.gaps = select(charts.frames, rivals), points - charts.centres[rivals]
+        self.offsets = charts.offsets[rivals] - charts.offsets[own, None]
 
-def tight_radii(
-    charts: Solved,
-    basis: Tensor,
-    images: Tensor,
-    points: Tensor,
-    own: Tensor,
-    rivals: Tensor,
-    margins: Tensor,
-    t: Tensor,
-    *,
-    rounds: int,
-) -> Tight:
-    """L2 radii against `rivals` (images, count), for changed images that stay in [0, 1].
+    def approach(self, t: Tensor) -> tuple[Tensor, Tensor]:
+        """A change near the smallest that closes each margin, and its t. It proves nothing.
 
-    q(e) + t |e|^2 is strongly convex, with modulus at least t - 1. So its value and gradient at any
-    point bound its minimum over the box, pixel by pixel, and a point near that minimum makes the
-    bound exact. Each round is a projected gradient step towards it, and a Newton step on t.
-    """
-    own_frames, rival_frames = select(charts.frames, own), select(charts.frames, rivals)
+        Two projected gradient steps on q(e) + t |e|^2, with a Newton step on t between them.
+        """
+        t = t.to(self.basis.dtype)[..., None]
+        change = (self._margins(None)[1] / -t).clamp(self.low, self.high)
+        margins, slopes = self._margins(change)
+        # The margin closes at about `stretch` times this change.
+        stretch = 1 + margins[..., None] / (2 * t * dot(change, change)[..., None] + 1e-30)
+        t = (t / stretch.clamp(0.5, 2)).clamp(min=LEAST_MULTIPLIER)
+        return (slopes / -t).clamp(self.low, self.high), t[..., 0]
 
-    def bend(own_gaps: Tensor, rival_gaps: Tensor) -> Tensor:
-        theirs = rival_gaps[..., None, :] @ rival_frames.mT @ rival_frames
-        return own_gaps @ own_frames.mT @ own_frames - theirs[..., 0, :]
+    def radii(self, change: Tensor, t: Tensor, slack: float = 0) -> Tensor:
+        """L2 radii within which each margin stays above `slack`, for any `change` and any t > 1.
 
-    own_gaps = (points - charts.centres[own])[:, None]
-    rival_gaps = points[:, None] - charts.centres[rivals]
-    first_slope = rival_gaps - own_gaps + bend(own_gaps, rival_gaps)
-    low, high, t = -images[:, None], 1 - images[:, None], t[..., None]
-    slope = first_slope @ basis.T
-    for remaining in reversed(range(rounds)):
-        change = (slope / -t).clamp(low, high)
-        moved = change @ basis
-        local_slope = first_slope + bend(moved, moved)
-        slope = local_slope @ basis.T
-        value = (margins + dot(first_slope + local_slope, moved))[..., None]
-        square = dot(change, change)[..., None]
-        if remaining:
-            # The margin closes at about `stretch` times this change.
-            stretch = 1 + value / (2 * t * square + 1e-30)
-            t = (t / stretch.clamp(0.5, 2)).clamp(min=LEAST_MULTIPLIER)
-    slope = slope.addcmul(t, change)
-    step = change.addcdiv(slope, 1 - t).clamp(low, high) - change
-    lowest = (value + t * square)[..., 0] + dot(step, (2 * slope).addcmul(t - 1, step))
-    return Tight((lowest / t[..., 0]).clamp(min=0).sqrt(), t[..., 0], change)
+        q(e) + t |e|^2 is strongly convex, with modulus at least t - 1. So its value and gradient
+        at one point bound its minimum over the box, pixel by pixel: exactly, if that is the point.
+        """
+        change, t = change.to(self.basis.dtype), t.to(self.basis.dtype)
+        margins, slopes = self._margins(change)
+        slopes, modulus = slopes.addcmul(t[..., None], change), t[..., None] - 1
+        step = change.addcdiv(slopes, -modulus).clamp(self.low, self.high) - change
+        lowest = margins + t * dot(change, change) + dot(step, (2 * slopes).addcmul(modulus, step))
+        return ((lowest - slack) / t).clamp(min=0).sqrt()
+
+    def _margins(self, change: Tensor | None) -> tuple[Tensor, Tensor]:
+        """q at the change, and half its gradient in pixels."""
+        moved = 0 if change is None else change @ self.basis
+        own_gaps, gaps = self.own_gaps + moved, self.gaps + moved
+        ours = own_gaps - own_gaps @ self.own_frames.mT @ self.own_frames
+        theirs = gaps - (gaps[..., None, :] @ self.frames.mT @ self.frames)[..., 0, :]
+        return dot(gaps, theirs) - dot(own_gaps, ours) + self.offsets, (
+            theirs - ours
+        ) @ self.basis.T
 
 
 def dual_radii(margins: Tensor, slopes: Tensor, curvatures: Tensor) -> Tensor:

@@ -124,15 +124,13 @@ class CertificateObjective:
             miss = (plain[:, 0] - 0.85 * goal).abs()
             rows = miss.topk(math.ceil(self.CONTESTED_SHARE * len(miss)), largest=False).indices
             own, rivals = contest.own[rows], rivals[rows]
-            margins, t = (table[rows].gather(1, rivals) for table in (contest.margins, t))
-            tight = certificate.tight_radii(
-                solved, axes, images[rows], points[rows], own, rivals, margins, t, rounds=2
-            )
-            edges = points[rows, None] + tight.changes @ axes
+            duels = certificate.Duels(solved, axes, images[rows], points[rows], own, rivals)
+            changes, t = duels.approach(t[rows].gather(1, rivals))
+            proved, edges = duels.radii(changes, t), points[rows, None] + changes @ axes
         # The envelope theorem: a radius grows as the margin at the ball's edge does, over 2 t r.
         at_edge = solved.energies_of(rivals, edges) - solved.energies_of(own[:, None], edges)
-        steepness = 2 * tight.multipliers * tight.radii.clamp(min=goal / 4)
-        radii = (tight.radii + (at_edge - at_edge.detach()) / steepness) / self.distance
+        steepness = 2 * t * proved.clamp(min=goal / 4)
+        radii = (proved + (at_edge - at_edge.detach()) / steepness) / self.distance
         softest = -self.RIVAL_UNIT * (-radii / self.RIVAL_UNIT).logsumexp(dim=1)
         return torch.sigmoid((goal / self.distance - softest) / self.RADIUS_UNIT).sum() / len(
             images
