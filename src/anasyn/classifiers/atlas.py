@@ -37,6 +37,8 @@ class AtlasClassifier(Classifier):
     """
 
     CERTIFIED_NORMS = ("l1", "l2", "linf")
+    VALUES_AT_ONCE = 800_000
+    """So little is done per pixel that larger batches lose their time to memory."""
     VALUES_IN_CACHE = 1_000_000
     TIGHTENED_RIVALS = 3
 
