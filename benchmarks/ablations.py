@@ -8,8 +8,8 @@ import anasyn
 from benchmarks.common import percent, print_machine, print_row
 
 VARIANTS = {
+    "attack-radius": {"attack_radius": 1.6},
     "default": {},
-    "no-attack": {"attack_radius": 0},
     "no-discriminative": {"discriminative": False},
     # These three start from the last, which leaves out the slowest part of training.
     "no-discriminator": {"discriminative": False, "discriminator": False},

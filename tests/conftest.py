@@ -14,9 +14,9 @@ NAMES = np.array(["bar", "dot", "frame", "post"])
 SMALL = {"updates": 100, "latent_size": 3, "bank": 60, "learning_rate": 0.01}
 METHODS = {
     "abs": ABS(**SMALL),
-    "abs-binary": ABS(**SMALL, binary=True),
+    "abs-binary": ABS(**SMALL, binary=True, discriminative=True, attack_radius=0.2),
     "abs-paper": ABS.paper(**SMALL, steps=6),
-    "eabs": EABS(**SMALL),
+    "eabs": EABS(**SMALL, attack_radius=0.5),
     "eabs-paper": EABS.paper(**SMALL, steps=6),
     "eabs-shortlist": EABS(**SMALL, shortlist=2),
     "eabs-separate": EABS(**SMALL, shared_encoder=False, variances=True),

@@ -99,7 +99,7 @@ class Autoencoders(Config):
     """Strength of the random turns, shifts and stretches in training; 0 for none."""
     discriminative: bool = False
     """Add cross-entropy over the searched energies to the loss."""
-    attack_radius: float | None = 0.0
+    attack_radius: float = 0.0
     """Radius of the adversarial examples in that loss: L2, or Linf if binary; 0 for none."""
 
     def __post_init__(self) -> None:
@@ -124,7 +124,6 @@ _PUBLISHED_ABS = {
     "descent": "adam",
     "shortlist": "all",
     "learning_rate": 3e-3,
-    "attack_radius": 0.0,
 }
 
 
@@ -148,7 +147,6 @@ class EABS(Autoencoders):
     steps: int = 4
     encoder: bool = True
     discriminative: bool = True
-    attack_radius: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,9 +21,6 @@ CALIBRATION_SHORTLIST = 12
 """Classes that rank lower than this in the bank hold no probability worth a search."""
 NATS_BETWEEN_CLASSES = 60
 """Sets the prior's weight from the data's scale. On MNIST it gives 0.8; the authors use 1."""
-ATTACK_SHARE = 0.23
-"""The default attack radius, as a share of the median distance from an image to another class."""
-BINARY_ATTACK_RADIUS = 0.3
 BINARY_PRIOR = 2.5
 """Thresholded images redraw worse. A heavier prior keeps the drawings' edges soft."""
 
@@ -58,14 +55,12 @@ def resolve(config: Autoencoders, run: Run, groups: int) -> Autoencoders:
     images = len(run.train.images)
     per_group = images / groups
     distance = max(class_distance(*run.train), 0.01)
-    radius = BINARY_ATTACK_RADIUS if config.binary else rounded(ATTACK_SHARE * distance)
     most_updates = 16_000 if config.discriminative else 20_000
     return fill(
         config,
         prior_weight=rounded(
             distance**2 / NATS_BETWEEN_CLASSES * (BINARY_PRIOR if config.binary else 1)
         ),
-        attack_radius=radius * config.discriminative,
         latent_size=within(4, round(2 + 0.9 * math.log(per_group)), 12),
         width=within(32, 16 * round(math.sqrt(per_group) / 12), 96),
         bank=within(16, BANK_BUDGET // groups, 1000),

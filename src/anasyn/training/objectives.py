@@ -112,7 +112,6 @@ class AutoencoderObjective:
         self, searcher: Searcher, images: Tensor, pairs: Pairs, states: Tensor, drawings: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Move each image from its own group's drawing towards its rival's, and search on."""
-        assert self.config.attack_radius
         direction = drawings.unflatten(0, (-1, 2)).diff(dim=1)[:, 0]
         if self.config.binary:  # a threshold is a defence in Linf, and none in L2
             direction = direction.sign()
