@@ -101,7 +101,7 @@ class CertificateObjective:
         )
         # A chart's offset must not pay for its drawing.
         drawing_error = own - select(solved.offsets, contest.own) / self.distance**2
-        loss = (
+        loss: Tensor = (
             F.softplus((own - rival) / self.MARGIN_UNIT) + self.REDRAWING_WEIGHT * drawing_error
         ).mean()
         if self.config.radius:

@@ -51,9 +51,9 @@ def start_charts(config: Atlas, run: Run) -> Charts:
             charts.tangents[chart] = (deviations[:, None] * directions)[:rank]
             scatter.append(centred.square().sum())
     # As in probabilistic PCA, a tangent's length is its deviation over that of the noise.
-    charts.tangents /= (torch.stack(scatter).mean() / config.dimensions + 1e-6).sqrt()
+    charts.tangents[:] /= (torch.stack(scatter).mean() / config.dimensions + 1e-6).sqrt()
     # A tangent that is exactly zero has no gradient, and would never grow.
-    charts.tangents += (
+    charts.tangents[:] += (
         0.01 * torch.randn(charts.tangents.shape, generator=rng) / config.dimensions**0.5
     )
     if run.start:

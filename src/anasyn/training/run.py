@@ -60,7 +60,7 @@ class Run:
                 f"The images are {data.shape}, and the limit is {LONGEST_SIDE} pixels a side. "
                 "Shrink them: these classifiers work best up to 64."
             )
-        if start and not (
+        if start is not None and not (
             isinstance(start, FlatClassifier)
             and (start.shape, start.classes.tolist()) == (data.shape, classes.tolist())
         ):
