@@ -67,7 +67,7 @@ def test_attacks_find_a_linear_classifiers_closest_example(norm, channels):
     (result,) = anasyn.evaluate(module, images, labels, [f"{norm}:{radius}"]).attacks
     assert (result.distances >= exact - 1e-5).all()
     # The rival is chosen at the threat's radius, and far beyond it another may be a little nearer.
-    near = exact < 4 * radius
+    near = exact <= 2 * radius  # the range of the reported curve
     np.testing.assert_allclose(result.distances[near], exact[near], rtol=0.02, atol=1e-3)
     np.testing.assert_allclose(result.distances, exact, rtol=0.1, atol=1e-3)
     assert result.robust.tolist() == (exact > radius).tolist()
