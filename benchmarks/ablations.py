@@ -5,7 +5,7 @@ import time
 import cyclopts
 
 import anasyn
-from benchmarks.common import percent, print_machine, print_row
+from benchmarks.common import BRIEF, percent, print_machine, print_row
 
 VARIANTS = {
     "attack-radius": {"attack_radius": 1.6},
@@ -16,7 +16,6 @@ VARIANTS = {
     "no-kl": {"discriminative": False, "kl": False},
     "no-shared-encoder": {"discriminative": False, "shared_encoder": False},
 }
-BRIEF = anasyn.Preset(steps=10, rivals=2, restarts=0, queries=1, checked=1, exhaustive=False)
 
 
 def main(*variants: str, updates: int = 1000, limit: int = 300) -> None:

@@ -1,5 +1,6 @@
-"""Train the rivals on MNIST: `python -m benchmarks.rivals cnn`, or `adversarial-cnn`."""
+"""Train the rivals: `python -m benchmarks.rivals cnn MINUTES`, or `adversarial-cnn`."""
 
+import math
 import time
 from pathlib import Path
 from typing import Literal
@@ -12,26 +13,42 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import anasyn
+from anasyn.data.images import Shape, to_unit
+from anasyn.data.labels import find_classes
+from anasyn.data.splits import Split
 from anasyn.training.batches import augment
+from anasyn.training.defaults import augmentation
 from benchmarks.common import RUNS, print_machine
 
+NAMES = ("cnn", "adversarial-cnn", "nearest-neighbour")
 BATCH = 128
 ATTACK_STEPS = 10
 
 
-def cnn() -> nn.Module:
+def cnn(shape: Shape, classes: int) -> nn.Module:
     """Strided, so that ten attack steps per update still leave time for many epochs."""
+    cells = (math.ceil(shape.height / 2) // 2) * (math.ceil(shape.width / 2) // 2)
     network = nn.Sequential(
-        nn.Conv2d(1, 32, 5, stride=2, padding=2),
+        nn.Conv2d(shape.channels, 32, 5, stride=2, padding=2),
         nn.SiLU(),
         nn.Conv2d(32, 64, 4, stride=2, padding=1),
         nn.SiLU(),
         nn.Flatten(),
-        nn.Linear(64 * 7 * 7, 256),
+        nn.Linear(64 * cells, 256),
         nn.SiLU(),
-        nn.Linear(256, 10),
+        nn.Linear(256, classes),
     )
+    if shape.channels > 1:  # without it, photographs of all exposures train far more slowly
+        network.insert(0, Standardise())
     return network.to(memory_format=torch.channels_last)
+
+
+class Standardise(nn.Module):
+    """Takes out each image's mean colour and, short of amplifying noise, its contrast."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        centred = images - images.mean((2, 3), keepdim=True)
+        return centred / (centred.square().mean((1, 2, 3), keepdim=True) + 0.05**2).sqrt()
 
 
 class NearestNeighbour(nn.Module):
@@ -64,16 +81,21 @@ def trades(path: Path) -> nn.Module:
     return network.eval().requires_grad_(False).to(memory_format=torch.channels_last)
 
 
-def load(name: str) -> nn.Module:
-    """A rival, or else an anasyn model."""
-    if name == "nearest-neighbour":
-        train = anasyn.load_data("mnist").train
-        return NearestNeighbour(train.images / 255, torch.tensor(train.labels))
-    if name not in ("cnn", "adversarial-cnn"):
+def load(name: str, data: str = "mnist") -> nn.Module:
+    """A rival, whose logits follow the sorted classes of `data`, or else an anasyn model."""
+    if name not in NAMES:
         return anasyn.load(name)
-    network = cnn()
-    network.load_state_dict(safetensors.torch.load_file(RUNS / f"{name}.safetensors"))
+    train = anasyn.load_data(data).train
+    classes, targets = find_classes(train.labels)
+    if name == "nearest-neighbour":
+        return NearestNeighbour(to_unit(train.images), targets)
+    network = cnn(train.shape, len(classes))
+    network.load_state_dict(safetensors.torch.load_file(path_of(name, data)))
     return network.eval().requires_grad_(False)
+
+
+def path_of(name: str, data: str) -> Path:
+    return RUNS / f"{Path(data).stem}-{name}.safetensors"
 
 
 def plain_pgd(
@@ -92,33 +114,43 @@ def plain_pgd(
     return points.clamp(0, 1)
 
 
-def main(name: Literal["cnn", "adversarial-cnn"], minutes: float, radius: float = 2.0) -> None:
-    """Train for a fixed time, with the augmentation and the validation split of our own models."""
-    print_machine()
+def train(data: Split, minutes: float, radius: float = 0, steps: int = ATTACK_STEPS) -> nn.Module:
+    """Train for a fixed time, with our own models' augmentation, and L2 PGD if `radius` is set."""
     torch.manual_seed(0)
-    data = anasyn.load_data("mnist").train
-    kept, held = data.hold_out(0.05, seed=0)
-    images, labels = data.images / 255, torch.tensor(data.labels).long()
-    network = cnn()
+    classes, targets = find_classes(data.labels)
+    network = cnn(data.shape, len(classes))
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
-    started, updates = time.perf_counter(), 0
+    strength, started = augmentation(len(data), len(classes)), time.perf_counter()
     while (done := (time.perf_counter() - started) / (60 * minutes)) < 1:
         optimiser.param_groups[0]["lr"] = 2e-3 * min(done / 0.03, 1, (1 - done) / 0.6)
-        rows = kept[torch.randint(len(kept), (BATCH,))]
-        batch = augment(images[rows], anasyn.EABS().augment, torch.default_generator)
-        if name == "adversarial-cnn":
-            batch = plain_pgd(
-                network, batch, labels[rows], radius * min(1, done / 0.1), ATTACK_STEPS
-            )
+        rows = torch.randint(len(data), (BATCH,))
+        batch = augment(to_unit(data.images[rows]), strength, torch.default_generator)
+        if radius:
+            batch = plain_pgd(network, batch, targets[rows], radius * min(1, done / 0.1), steps)
         optimiser.zero_grad()
-        F.cross_entropy(network(batch), labels[rows]).backward()
+        F.cross_entropy(network(batch), targets[rows]).backward()
         optimiser.step()
-        updates += 1
+    return network.eval().requires_grad_(False)
+
+
+def main(
+    name: Literal["cnn", "adversarial-cnn"],
+    minutes: float,
+    *,
+    data: str = "mnist",
+    radius: float = 2.0,
+    steps: int = ATTACK_STEPS,
+) -> None:
+    print_machine()
+    split = anasyn.load_data(data).train
+    kept, held = split.hold_out(0.05, seed=0)
+    network = train(split[kept], minutes, radius * (name == "adversarial-cnn"), steps)
     RUNS.mkdir(exist_ok=True)
     weights = {key: tensor.contiguous() for key, tensor in network.state_dict().items()}
-    safetensors.torch.save_file(weights, RUNS / f"{name}.safetensors")
-    accuracy = anasyn.evaluate(network, images[held], labels[held]).accuracy
-    print(f"{name}: {updates * BATCH / len(kept):.1f} epochs, validation accuracy {accuracy:.2%}")
+    safetensors.torch.save_file(weights, path_of(name, data))
+    targets = find_classes(split.labels)[1][held]
+    accuracy = anasyn.evaluate(network, split.images[held], targets).accuracy
+    print(f"{name}: validation accuracy {accuracy:.2%}")
 
 
 if __name__ == "__main__":

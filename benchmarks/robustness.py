@@ -10,8 +10,6 @@ from anasyn.api.loading import SHIPPED
 from benchmarks import rivals
 from benchmarks.common import RUNS, percent, print_machine, print_row
 
-RIVALS = ("cnn", "adversarial-cnn", "nearest-neighbour")
-
 
 def main(
     *models: str,
@@ -23,7 +21,7 @@ def main(
     test = anasyn.load_data("mnist").test
     shares = ("clean (%)", "robust (%)", "proved (%)")
     print_row("model", "threat", "images", *shares, "median", "flagged", "seconds", header=True)
-    for name in models or (*SHIPPED, *RIVALS):
+    for name in models or (*SHIPPED, *rivals.NAMES):
         module = rivals.load(name)
         for threat in attack:
             started, out = (

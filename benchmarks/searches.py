@@ -7,11 +7,12 @@ from benchmarks.common import print_machine, print_row, seconds
 
 VARIANTS = (
     {},
+    {"shortlist": 3},
+    {"shortlist": "all"},
     {"encoder": False},
     {"variances": True},
     {"steps": 2},
     {"descent": "adam", "steps": 12},
-    {"shortlist": 3},
 )
 
 
@@ -20,7 +21,8 @@ def main(model: str = "mnist-eabs") -> None:
     test, default = anasyn.load_data("mnist").test, anasyn.load(model)
     config = default.config
     larger = {"bank": 10 * config.bank, "steps": 10 * config.steps, "encoder": False}
-    print_row("search", "accuracy (%)", "agreement (%)", "mean energy", "images/s", header=True)
+    larger |= {"shortlist": "all"}
+    print_row("search", "accuracy (%)", "agreement (%)", "searches", "images/s", header=True)
     results = []
     for changes in (larger, *VARIANTS):
         variant = default.with_search(**changes)
@@ -30,7 +32,7 @@ def main(model: str = "mnist-eabs") -> None:
             ", ".join(f"{name}={value}" for name, value in changes.items()) or "default",
             f"{100 * (labels == test.labels).mean():.2f}",
             f"{100 * (labels == results[0].labels).mean():.2f}",
-            f"{results[-1].energies.mean():.2f}",
+            f"{results[-1].searches.mean():.2f}",
             f"{len(test) / taken:,.0f}",
         )
 

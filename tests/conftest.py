@@ -1,26 +1,32 @@
 import functools
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import anasyn
-from anasyn import ABS, EABS, Atlas
+from anasyn import ABS, EABS, Atlas, Code, Latent, Tree
 from anasyn.cli.app import main
 
-SHARED = Path(__file__).parents[2] / "shared" / "data"
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
 NAMES = np.array(["bar", "dot", "frame", "post"])
 
 SMALL = {"updates": 100, "latent_size": 3, "bank": 60, "learning_rate": 0.01}
 METHODS = {
-    "abs": ABS(**SMALL),
+    "abs": ABS(**SMALL, shortlist="all"),
     "abs-binary": ABS(**SMALL, binary=True, discriminative=True, attack_radius=0.2),
     "abs-paper": ABS.paper(**SMALL, steps=6),
     "eabs": EABS(**SMALL, attack_radius=0.5),
     "eabs-paper": EABS.paper(**SMALL, steps=6),
-    "eabs-shortlist": EABS(**SMALL, shortlist=2),
+    "eabs-photo": EABS(**SMALL, likelihood="photo", warp=2, shortlist=2),
     "eabs-separate": EABS(**SMALL, shared_encoder=False, variances=True),
+    "tree": Tree(**SMALL),
+    "code": Code(**SMALL, codebook="similar", decoding="hamming"),
+    "latent": Latent(**SMALL),
     "atlas": Atlas(updates=30),
+    "atlas-photo": Atlas(updates=30, likelihood="photo"),
 }
 
 
@@ -36,6 +42,12 @@ def shapes(per_class=12, classes=4, channels=1, height=8, width=10, seed=0):
     strength = rng.uniform(0.6, 1, (len(targets), channels, 1, 1))
     noise = rng.normal(0.1, 0.15, (len(targets), channels, height, width))
     return (ink[targets, None] * strength + noise).clip(0, 1).astype(np.float32), NAMES[targets]
+
+
+def examples_in(page, language):
+    """The code blocks of the README or of a page of the manual."""
+    text = (ROOT / page if page == "README.md" else ROOT / "docs" / page).read_text("utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
 @functools.cache

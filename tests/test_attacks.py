@@ -10,9 +10,11 @@ from conftest import shapes, trained
 from torch import nn
 
 import anasyn
-from anasyn import Preset
+from anasyn import Preset, Threat
 from anasyn.data.images import Shape
 from anasyn.robustness.norms import NORMS
+from anasyn.robustness.presets import PRESETS, _side_door
+from anasyn.robustness.verifier import ATTACKS, Verifier
 from anasyn.robustness.victim import Victim
 
 BRIEF = Preset(steps=5, rivals=2, restarts=1, queries=20, checked=9, exhaustive=True)
@@ -144,11 +146,9 @@ def test_a_binary_model_falls_to_changes_that_barely_cross_the_threshold():
 
 def test_radius_estimate_is_the_published_formula_and_attacks_stay_outside_it():
     model = trained("abs").with_search(steps=20)
-    x = torch.from_numpy(IMAGES).flatten(1)
-    energies, drawings = model.redraw(x, torch.arange(4).expand(8, 4))
-    own, winner = energies[0].min(0)
-    distance = (x[0] - drawings[0, winner]).norm()
-    expected = min((e - own) / (2 * (e.sqrt() + distance)) for e in energies[0] if e > own)
+    own, *others = model.explain(IMAGES[:1], leading=4)[0].reconstructions
+    distance = np.linalg.norm(IMAGES[0] - own.picture)
+    expected = min((e.energy - own.energy) / (2 * (e.energy**0.5 + distance)) for e in others)
     (result,) = anasyn.evaluate(model, IMAGES, LABELS, ["l2:1"]).attacks
     assert model.with_search(shortlist=1).estimate_radius(IMAGES)[0] == pytest.approx(
         float(expected), 1e-4
@@ -188,3 +188,45 @@ def test_foolbox_and_autoattack_run_on_each_model_unwrapped(model):
     suite.square.n_queries = 10
     examples, _ = suite.run_standard_evaluation(x, y)
     assert (model(examples).argmax(1) != y).all()
+
+
+@pytest.mark.parametrize("name", ["tree", "code"])
+def test_trees_and_codes_fall_to_duels_and_not_inside_their_estimates(name):
+    (result,) = anasyn.evaluate(trained(name), IMAGES, LABELS, ["l2:3"]).attacks
+    assert set(result.broken_by) == {"pgd"}
+    assert (result.estimates > 0).all()
+    assert (result.distances > result.estimates).all()
+
+
+@pytest.mark.parametrize(("name", "door"), [("eabs", "shortlist pgd"), ("latent", "encoder pgd")])
+def test_a_side_door_misleads_the_search(name, door):
+    """With no descent and no bank to speak of, the start alone decides."""
+    changes = {"bank": 1, "starts": 1} if name == "latent" else {"shortlist": 1}
+    model = trained(name).with_search(steps=0, **changes)
+    x, targets = torch.from_numpy(IMAGES).flatten(1), torch.arange(8) % 4
+    verifier = Verifier(Victim(model, model.shape, 8), Threat("l2", 3), x, targets, list(range(8)))
+    margin = model.side_doors()[door]
+    _side_door(verifier, PRESETS["quick"], door, margin, (targets + 1) % 4)
+    assert (margin(x, targets, (targets + 1) % 4) > 0).all()
+    assert {ATTACKS[number] for number in verifier.findings.broken_by} == {door}
+
+
+def test_a_targeted_attack_reaches_a_class_that_a_tree_did_not_search():
+    model = trained("tree")
+    x = torch.from_numpy(IMAGES)
+    goals = model(x).argmin(1, keepdim=True)
+    for _ in range(40):
+        logits = model(x := x.detach().requires_grad_())
+        (gradient,) = torch.autograd.grad((logits.gather(1, goals)[:, 0] - logits.amax(1)).sum(), x)
+        x = (x + 0.05 * gradient.sign()).clamp(0, 1)
+    assert model(x).argmax(1).equal(goals[:, 0])
+
+
+def test_the_unrolled_gradient_runs_through_a_warp():
+    model = trained("eabs-photo")
+    x, targets = torch.from_numpy(IMAGES).flatten(1), torch.arange(8) % 4
+    victim = Victim(model, model.shape, 8)
+    plain, unrolled = (
+        victim.gradients(x, targets, 3 - targets, unrolled=u)[1] for u in (False, True)
+    )
+    assert nn.functional.cosine_similarity(plain, unrolled).median() > 0.8

@@ -64,6 +64,7 @@ def test_names_stay_text(run, folder):
 
 def test_evaluate(run, folder):
     command = ("evaluate", "model", "shapes.npz", "--limit", 8, "--attack", "linf:8/255")
+    command += ("--shortlist", "all")
     summary = json.loads(run(*command, "--attack", "l2:3", "--json", "--out", "audit")[1])
     assert (summary["images"], summary["accuracy"], summary["searches_per_image"]) == (8, 1, 4)
     assert [(a["norm"], a["epsilon"], a["robust_accuracy"]) for a in summary["attacks"]] == [
@@ -101,14 +102,19 @@ def test_compare(run, folder, monkeypatch):
         ("train shapes.npz --preset paper", "atlas has no paper preset"),
         ("train shapes.npz --updates many", "--updates"),
         ("train shapes.npz --device cuda:99", "cuda:99 is not available"),
-        ("train shapes.npz --colour", "--colour"),
+        ("train shapes.npz --mirror", "--mirror"),
         ("compare shapes.npz --out dot.png", "Cannot write dot.png"),
         ("compare shapes.npz --attack l3:1", "l2:1.5"),
         ("compare shapes.npz --limit 0", "at least 1"),
         ("predict model", "at least one image"),
         ("predict model shapes.npz", "shapes.npz cannot be read as an image"),
         ("predict dot.png dot.png", "not an anasyn model"),
-        ("evaluate model digits", "takes 8x10 grey images, but these are 8x8 grey"),
+        ("train shapes.npz --size 500", "from 1 to 128"),
+        ("train shapes.npz --size big", "HEIGHTxWIDTH"),
+        ("explain model dot.png --out why.txt", "must end in .png"),
+        ("explain model dot.png --out dot.png", "would overwrite an input"),
+        ("export model --out m.onnx", "anasyn train DATA --method atlas --start MODEL"),
+        ("predict model dot.png --hedge 2", "not a search setting of eabs"),
         ("evaluate model shapes.npz --attack linf:8", "linf:8/255"),
     ],
 )

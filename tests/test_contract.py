@@ -124,8 +124,25 @@ def test_saving_and_loading_changes_nothing(model, tmp_path):
 
 
 def test_an_image_that_no_class_can_redraw_gets_a_flat_answer(model):
-    result = model.classify(np.concatenate([IMAGES, np.ones_like(IMAGES[:1])]))
+    result = model.classify(np.concatenate([IMAGES, np.indices((1, 1, 8, 10)).sum(0) % 2]))
     assert result.rejected[:-1].mean() < 0.1
     assert result.rejected[-1]
     assert result.confidence[-1] < 0.3
     assert np.median(result.confidence[:-1]) > 0.7
+
+
+def test_an_explanation_shows_the_drawing_that_won(model):
+    result = model.classify(IMAGES)
+    for row, explanation in enumerate(model.explain(IMAGES, leading=2)):
+        winner, rival = explanation.reconstructions
+        assert winner.classes == [explanation.label] == [result.labels[row]]
+        assert winner.energy == pytest.approx(result.energies[row].min(), rel=1e-3)
+        assert winner.picture.shape == model.shape
+        assert rival.classes != winner.classes
+    errors = [
+        [np.square(e.image - r.picture).sum() for r in e.reconstructions]
+        for e in model.explain(IMAGES)
+    ]
+    assert (np.argmin(errors, axis=1) == 0).mean() >= 0.9
+    assert model.explain(IMAGES[:0]) == []
+    assert {name for samples in model.samples(2) for name in samples.classes} == set(LABELS)

@@ -2,14 +2,18 @@ import functools
 import gzip
 import hashlib
 import http.server
+import shutil
+import tarfile
 import threading
 
 import numpy as np
 import pytest
+import scipy.io
 import torch
 
+import anasyn
 from anasyn import AnasynError, load_data
-from anasyn.data import datasets
+from anasyn.data import named, sources
 from anasyn.data.splits import Split
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (40, 5, 7), dtype=np.uint8)
@@ -122,9 +126,11 @@ def server(tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as httpd:
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         sums = {p.name: hashlib.sha256(p.read_bytes()).hexdigest() for p in served.iterdir()}
-        assert sums.keys() == datasets.MNIST_SHA256.keys()
-        monkeypatch.setattr(datasets, "MNIST_SHA256", sums)
-        monkeypatch.setattr(datasets, "MNIST_URL", f"http://127.0.0.1:{httpd.server_port}/")
+        assert sums.keys() == named.DOWNLOADS["mnist"][1].keys()
+        for name in ("mnist", "fashion-mnist"):
+            monkeypatch.setitem(
+                named.DOWNLOADS, name, (f"http://127.0.0.1:{httpd.server_port}/", sums)
+            )
         monkeypatch.setenv("ANASYN_DATA", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield served
@@ -137,6 +143,75 @@ def test_mnist_is_downloaded_once(server, tmp_path):
         path.unlink()
     assert_is_the_set(load_data("mnist"))
     assert len(list((tmp_path / "cache" / "mnist").iterdir())) == 4
+
+
+def test_fashion_mnist_has_its_class_names(server):
+    assert load_data("fashion-mnist").test.labels[:2].tolist() == ["T-shirt/top", "Trouser"]
+
+
+def cached(name, folder, monkeypatch):
+    """Make the files in `folder` pass for the downloads of `name`."""
+    sums = {p.name: hashlib.sha256(p.read_bytes()).hexdigest() for p in folder.iterdir()}
+    assert sums.keys() == named.DOWNLOADS[name][1].keys()
+    monkeypatch.setitem(named.DOWNLOADS, name, ("unused:", sums))
+    monkeypatch.setenv("ANASYN_DATA", str(folder.parent))
+
+
+def test_svhn_by_name_by_folder_and_by_file(tmp_path, monkeypatch):
+    colour = np.random.default_rng(0).integers(0, 256, (12, 5, 7, 3), dtype=np.uint8)
+    (folder := tmp_path / "svhn").mkdir()
+    for split, rows in {"train": slice(8), "test": slice(8, None)}.items():
+        arrays = {"X": colour[rows].transpose(1, 2, 3, 0), "y": np.tile([[10], [3]], (6, 1))[rows]}
+        scipy.io.savemat(folder / f"{split}_32x32.mat", arrays)
+    cached("svhn", folder, monkeypatch)
+    for data in (load_data("svhn"), load_data(folder)):
+        np.testing.assert_array_equal(data.test.images.permute(0, 2, 3, 1), colour[8:])
+        assert data.train.labels.tolist() == [0, 3] * 4
+    assert load_data(folder / "train_32x32.mat").held_out
+
+
+def test_cifar10(tmp_path, monkeypatch):
+    records = np.random.default_rng(0).integers(0, 2, (6, 3073), dtype=np.uint8)
+    files = {"data_batch_2.bin": records[2:4], "data_batch_1.bin": records[:2]}
+    files |= {"test_batch.bin": records[4:], "batches.meta.txt": b"ship\ntruck\n\n"}
+    (tmp_path / "cifar10").mkdir()
+    with tarfile.open(tmp_path / "cifar10" / "cifar-10-binary.tar.gz", "w:gz") as archive:
+        for name, content in files.items():
+            (tmp_path / name).write_bytes(content)
+            archive.add(tmp_path / name, f"cifar-10-batches-bin/{name}")
+    cached("cifar10", tmp_path / "cifar10", monkeypatch)
+    train, test, _ = load_data("cifar10")
+    np.testing.assert_array_equal(train.images.flatten(1), records[:4, 1:])
+    assert test.labels.tolist() == [["ship", "truck"][label] for label in records[4:, 0]]
+
+
+def test_an_archive_past_the_limit_is_refused_unread(tmp_path, monkeypatch):
+    write_idx(tmp_path / "idx")
+    np.savez_compressed(tmp_path / "set.npz", x=IMAGES, y=LABELS)
+    shutil.copy(tmp_path / "set.npz", tmp_path / "set.zip")
+    monkeypatch.setattr(sources, "MOST_BYTES", 1000)
+    for name in ("idx", "set.npz", "set.zip"):
+        with pytest.raises(AnasynError, match="unpacks to"):
+            load_data(tmp_path / name)
+
+
+@pytest.mark.parametrize("groups", [np.arange(40) % 8, np.arange(40) // 5])
+def test_a_group_stays_on_one_side_whether_or_not_it_spans_classes(groups):
+    kept, held = Split.of(IMAGES, LABELS, groups=groups).hold_out(0.25, seed=0)
+    assert len(held) == 10
+    assert set(groups[kept]).isdisjoint(groups[held])
+
+
+def test_a_torch_dataset():
+    dataset = torch.utils.data.TensorDataset(torch.tensor(IMAGES[:, None]), torch.tensor(LABELS))
+    dataset.classes = ["even", "odd"]
+    assert sorted(load_data(dataset).test.labels) == ["even"] * 5 + ["odd"] * 5
+    model = anasyn.fit(dataset, method=anasyn.Atlas(updates=0))
+    assert model.classes.tolist() == ["even", "odd"]
+    some = torch.utils.data.Subset(dataset, range(4))
+    assert anasyn.evaluate(model, some).labels.tolist() == ["even", "odd"] * 2
+    with pytest.raises(AnasynError, match="a label for each image"):
+        anasyn.fit(IMAGES)
 
 
 def test_a_bad_download_is_refused_and_not_kept(server, tmp_path):

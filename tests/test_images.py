@@ -5,6 +5,7 @@ from conftest import shapes, trained
 from PIL import Image, ImageOps
 
 from anasyn import AnasynError
+from anasyn.data import pictures
 from anasyn.data.images import Shape, as_tensor, to_unit
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (2, 6, 9, 3), dtype=np.uint8)
@@ -75,6 +76,9 @@ def ink_on_nothing(image, ink, opacity):
         ("deep.png", lambda image: (Image.fromarray(np.asarray(image, np.uint16) * 257), {})),
         ("float.tiff", lambda image: (Image.fromarray(np.asarray(image, np.float32) / 255), {})),
         ("turned.png", turned),
+        ("turned.tiff", turned),
+        ("plain.ppm", lambda image: (image.convert("RGB"), {})),
+        ("lossless.webp", lambda image: (image, {"lossless": True})),
         ("light-ink.png", lambda image: ink_on_nothing(image, 255, image)),
         ("dark-ink.png", lambda image: ink_on_nothing(image, 0, ImageOps.invert(image))),
     ],
@@ -82,7 +86,7 @@ def ink_on_nothing(image, ink, opacity):
 def test_ordinary_files_read_like_clean_ones(name, change, tmp_path):
     image, options = change(Image.fromarray(GREY[0]))
     image.save(tmp_path / name, **options)
-    torch.testing.assert_close(as_tensor(tmp_path / name, Shape(1, 6, 9)), EXPECTED[:1])
+    torch.testing.assert_close(to_unit(as_tensor(tmp_path / name)), EXPECTED[:1])
 
 
 def test_bad_files_are_named(tmp_path):
@@ -91,8 +95,37 @@ def test_bad_files_are_named(tmp_path):
     for name, message in [("cut.png", "cannot be read"), ("none.png", "does not exist")]:
         with pytest.raises(AnasynError, match=f"{name} {message}"):
             as_tensor([tmp_path / "good.png", tmp_path / name])
-    with pytest.raises(AnasynError, match=r"good\.png is 6x9, but 8x10"):
-        trained("abs").predict(tmp_path / "good.png")
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_photo_read_in_strips_is_the_photo_turned_and_resized(orientation, tmp_path, monkeypatch):
+    monkeypatch.setattr(pictures, "STRIP_PIXELS", 900)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    noise = np.random.default_rng(0).integers(0, 256, (70, 101, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(tmp_path / "photo.jpg", exif=exif)
+    upright = ImageOps.exif_transpose(Image.open(tmp_path / "photo.jpg"))
+    expected = np.asarray(upright.resize((9, 6), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
+    np.testing.assert_array_equal(as_tensor(tmp_path / "photo.jpg", Shape(3, 6, 9))[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        ([(60, 40)] * 3, (40, 60)),
+        ([(400, 300)] * 3, (24, 32)),
+        ([(60, 60), (50, 50), (40, 40)], (32, 32)),
+        ([(20, 20), (24, 24), (500, 500)], (24, 24)),
+    ],
+)
+def test_the_default_size(sizes, expected):
+    assert as_tensor([Image.new("RGB", size, "red") for size in sizes]).shape == (3, 3, *expected)
+
+
+def test_a_picture_past_the_limit_is_refused_before_it_is_decoded(tmp_path):
+    (tmp_path / "huge.ppm").write_bytes(b"P6 10000 10000 255 ")
+    with pytest.raises(AnasynError, match=r"huge\.ppm is past the limit of 80 megapixels"):
+        as_tensor(tmp_path / "huge.ppm")
 
 
 @pytest.mark.parametrize(

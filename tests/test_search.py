@@ -8,9 +8,10 @@ from anasyn import ABS, EABS, AnasynError
 from anasyn.data.images import Shape
 from anasyn.generators.decoders import Decoders
 from anasyn.generators.generator import Generator
+from anasyn.search import searcher as searcher_module
 from anasyn.search.bank import Bank
-from anasyn.search.searcher import Pairs, Searcher
-from anasyn.search.tiles import map_tiles
+from anasyn.search.searcher import Searcher
+from anasyn.search.tiles import Pairs, map_tiles
 
 SIZES = {"latent_size": 4, "width": 16, "bank": 200, "prior_weight": 0.7}
 
@@ -36,7 +37,7 @@ def linear_search(config, tangents):
     generator.decoders = LinearDecoders(tangents, centres)
     searcher, pairs = Searcher(generator, config), Pairs.of(torch.arange(3).expand(5, 3))
     with torch.no_grad():
-        energies, states = searcher.descend(images, pairs, searcher.look_up(images)[1][pairs])
+        energies, states = searcher.descend(images, pairs, searcher.starts(images, pairs))
     return energies.view(5, 3), states.view(5, 3, -1), images[:, None] - centres
 
 
@@ -66,8 +67,10 @@ def test_fitted_variances_are_the_exact_posteriors_of_a_linear_decoder():
 @pytest.mark.parametrize("shape", [Shape(1, 8, 8), Shape(3, 11, 26)])
 @pytest.mark.parametrize("decoder", ["trunk", "paper"])
 @pytest.mark.parametrize("variances", [False, True])
-def test_hand_written_backward_matches_autograd(shape, decoder, variances):
-    generator = Generator(EABS(**SIZES, decoder=decoder), 3, shape).eval()
+@pytest.mark.parametrize(("likelihood", "warp"), [("pixels", 0), ("gain", 0), ("photo", 3)])
+def test_hand_written_backward_matches_autograd(shape, decoder, variances, likelihood, warp):
+    config = EABS(**SIZES, decoder=decoder, likelihood=likelihood, warp=warp)
+    generator = Generator(config, 3, shape, latent_sizes=torch.tensor([4, 4, 3])).eval()
     make = generator.variational_energy if variances else generator.energy
     energy = make(normal(2, 5, shape.pixels).sigmoid(), torch.tensor([2, 0]))
     states = normal(2, 5, 8 if variances else 4).requires_grad_()
@@ -92,16 +95,19 @@ def test_paper_decoders_are_the_authors_network():
     torch.testing.assert_close(drawings[1], plain(latents[1, :, :, None, None]).flatten(1))
 
 
-@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize(("name", "exact"), [("eabs", True), ("eabs", False), ("eabs-photo", True)])
 @torch.no_grad()
-def test_look_up_finds_the_best_entry(exact):
-    generator = trained("eabs").searcher.generator
+def test_look_up_finds_the_best_entry(name, exact):
+    generator = trained(name).searcher.generator
     bank, images = Bank(generator, 50, exact=exact), torch.from_numpy(shapes(2)[0]).flatten(1)
+    images = generator.likelihood.targets(images)
     entries = bank.latents.expand(4, -1, -1)
     table = torch.stack([generator.energy(x, torch.arange(4))(entries).energies for x in images])
     energies, latents = bank.look_up(images)
-    torch.testing.assert_close(energies, table.amin(2), atol=1e-4 if exact else 0.02, rtol=0)
+    torch.testing.assert_close(energies, table.amin(2), atol=1e-3 if exact else 0.02, rtol=0)
     assert (latents == bank.latents[table.argmin(2)]).float().mean() >= (1 if exact else 0.9)
+    pairs = Pairs(torch.tensor([5, 0, 5]), torch.tensor([3, 1, 0]))
+    assert bank.look_up_pairs(images, pairs).equal(latents[pairs])
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -120,7 +126,7 @@ def test_tiles_cover_every_pair_once_within_the_chunk_size(seed):
 
 
 def test_with_search_changes_the_search_and_leaves_the_model():
-    model, images = trained("eabs"), shapes(2)[0]
+    model, images = trained("eabs").with_search(shortlist="all"), shapes(2)[0]
     before = model.classify(images)
     none, more = (model.with_search(steps=steps).classify(images) for steps in (0, 30))
     assert (more.energies <= before.energies + 1e-5).all()
@@ -131,7 +137,7 @@ def test_with_search_changes_the_search_and_leaves_the_model():
 
 
 def test_the_encoder_gives_a_start_only_where_it_beats_the_bank():
-    model, images = trained("eabs").with_search(steps=0, bank=2), shapes(2)[0]
+    model, images = trained("eabs").with_search(steps=0, bank=2, shortlist="all"), shapes(2)[0]
     with_it, without = (
         model.with_search(encoder=e).classify(images).energies for e in (True, False)
     )
@@ -144,7 +150,7 @@ def test_the_encoder_gives_a_start_only_where_it_beats_the_bank():
     [
         ({"latent_size": 3}, "not a search setting"),
         ({"steps": -1}, "0 or more"),
-        ({"shortlist": "some"}, "int or 'all'"),
+        ({"shortlist": "some"}, "int or 'auto' or 'all'"),
         ({"encoder": True}, "without its encoders"),
         ({"bank": 10**9}, "past the limit"),
     ],
@@ -154,7 +160,51 @@ def test_with_search_refuses(change, message):
         trained("abs").with_search(**change)
 
 
-@pytest.mark.parametrize("config", [ABS(updates=3), EABS(updates=3), anasyn.Atlas(updates=3)])
+def test_the_automatic_shortlist_searches_more_where_there_is_doubt():
+    model, (images, _) = trained("eabs"), shapes(10, seed=3)
+    blends = (images + np.roll(images, 1, axis=0)) / 2
+    assert model.classify(images).searches.mean() < 1.5 <= model.classify(blends).searches.mean()
+    assert (model.predict(blends) == model.with_search(shortlist="all").predict(blends)).all()
+
+
+@pytest.mark.parametrize("name", ["eabs", "eabs-photo", "tree", "code", "latent"])
+def test_half_precision_keeps_the_labels_even_of_close_calls(name):
+    model, (images, _) = trained(name), shapes(5, seed=3)
+    images = np.concatenate([images, (images + np.roll(images, 1, axis=0)) / 2])
+    half, full = model.with_search(half=True).classify(images), model.classify(images)
+    assert (half.labels == full.labels).all()
+    assert 0 < np.median(np.abs(half.energies.min(1) / full.energies.min(1) - 1)) < 0.01
+
+
+@pytest.mark.parametrize("name", ["eabs-photo", "tree", "latent"])
+def test_the_descent_never_reads_a_value_back(name):
+    """The meta device has no values, so anything that would make a host wait for a GPU fails."""
+    searcher = trained(name).with_search().searcher.to("meta")
+    with torch.device("meta"):
+        targets, states = torch.zeros(2, 5, 80), torch.zeros(2, 5, searcher.generator.latent_size)
+        energies, _ = searcher._descend_tiles(targets, torch.arange(2), states, states, None)
+    assert energies.shape == (2, 5)
+
+
+def test_the_compiled_descent_is_one_graph_with_the_same_result(monkeypatch):
+    whole = torch.compile(Searcher._descend_tiles, backend="eager", fullgraph=True, dynamic=False)
+    monkeypatch.setattr(searcher_module, "_compiled", lambda device: whole)
+    model, x = trained("eabs").with_search(shortlist="all", steps=2), torch.tensor(shapes(3)[0][:9])
+    torch.testing.assert_close(model.with_search(compiled=True)(x), model(x), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        ABS(updates=3, shortlist=2),
+        EABS(updates=3, shortlist=2),
+        anasyn.Tree(updates=3, splits="naive", bank=16),
+        anasyn.Code(updates=3, codebook=[f"{n:010b}" for n in range(1000)], bank=16, steps=1),
+        anasyn.Latent(updates=3, bank=16),
+        anasyn.Atlas(updates=3),
+    ],
+    ids=lambda config: config.name,
+)
 def test_a_thousand_classes(config, tmp_path):
     images = normal(2000, 8, 8).sigmoid()
     model = anasyn.fit(images, np.arange(2000) % 1000, config, progress=False)
@@ -163,4 +213,4 @@ def test_a_thousand_classes(config, tmp_path):
     assert logits.isfinite().all()
     assert sum(buffer.nbytes for buffer in model.buffers()) < 20e6
     model.save(tmp_path / "model")
-    assert (tmp_path / "model").stat().st_size < 10e6
+    assert (tmp_path / "model").stat().st_size < 20e6

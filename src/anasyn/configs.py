@@ -1,12 +1,12 @@
 """One frozen configuration per method. No torch here: the command line builds its flags from it."""
 
 import math
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
 from anasyn.errors import AnasynError
-
-Shortlist = int | Literal["all"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,14 +22,13 @@ class Config:
     def paper(cls, **changes: Any) -> Self:
         """The objective and search as published."""
         if not cls.published:
-            raise AnasynError(
-                f"{cls.name} has no paper preset. Name a method that has: abs or eabs."
-            )
+            raise AnasynError(f"{cls.name} has no paper preset. Name another method, such as eabs.")
         return cls(**cls.published | changes)
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value = getattr(self, field.name)
+            value = _frozen(getattr(self, field.name))
+            object.__setattr__(self, field.name, value)
             if not _conforms(value, field.type):
                 raise AnasynError(f"{field.name} must be {_describe(field.type)}, not {value!r}.")
             if isinstance(value, int | float) and not isinstance(value, bool):
@@ -42,6 +41,8 @@ class Config:
 def _conforms(value: object, kind: Any) -> bool:
     if get_origin(kind) is Literal:
         return value in get_args(kind)
+    if get_origin(kind) in (Sequence, Mapping):
+        return isinstance(value, tuple)
     if get_args(kind):
         return any(_conforms(value, option) for option in get_args(kind))
     if isinstance(value, bool):
@@ -50,16 +51,32 @@ def _conforms(value: object, kind: Any) -> bool:
 
 
 def _describe(kind: Any) -> str:
+    if get_origin(kind) in (Sequence, Mapping):
+        return str(kind.__name__.lower())
     if get_args(kind):
         return " or ".join(map(_describe, get_args(kind)))
     return kind.__name__.removesuffix("Type") if isinstance(kind, type) else repr(kind)
 
 
+def _frozen(value: Any) -> Any:
+    """Lists, arrays and mappings as tuples, and paths as text: what a model's file gives back."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        value = list(value.items())
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+
+
 @dataclass(frozen=True, kw_only=True)
 class Autoencoders(Config):
-    """Settings of the methods that train an autoencoder per group and search its latent space."""
+    """Settings of the methods that train an autoencoder per group and search its latent space.
 
-    may_be_zero: ClassVar = {"steps", "augment", "attack_radius"}
+    The defaults are those of E-ABS.
+    """
+
+    may_be_zero: ClassVar = {"steps", "warp", "augment", "attack_radius", "hedge"}
 
     decoder: Literal["trunk", "paper"] = "trunk"
     """Small heads on one shared trunk, or the ABS authors' separate decoders."""
@@ -67,37 +84,44 @@ class Autoencoders(Config):
     """Dimensions of a latent."""
     width: int | None = None
     """Hidden units in each head of the trunk decoder."""
+    warp: int | None = None
+    """Dimensions of a latent that bend the drawing: 0 for none, 6 for affine, at most 12."""
+    likelihood: Literal["pixels", "gain", "photo"] | None = None
+    """Plain squared error; or with brightness and contrast free; or with shading, ink colour and
+    the edges of the crop free too."""
     binary: bool = False
-    """Threshold images at 0.5, and learn one energy scale per class."""
+    """Threshold images at 0.5. abs and eabs then learn one energy scale per class."""
     prior_weight: float | None = None
     """Squared pixel error per nat: the weight of a latent's cost against its drawing's error."""
     kl: bool = True
     """Charge for the KL divergence from the Gaussian prior, in training and in the energy."""
-    discriminator: bool = False
+    discriminator: bool = True
     """Train adversarial autoencoders, and add the discriminator's loss to the energy."""
-    shared_encoder: bool = False
-    """One encoder and one discriminator for all classes."""
+    shared_encoder: bool = True
+    """One encoder and one discriminator for all groups."""
 
     bank: int | None = None
-    """Prior samples per class from which a search picks its start."""
-    steps: int = 6
+    """Prior samples per group from which a search picks its start."""
+    steps: int = 4
     """Steps of descent."""
     descent: Literal["newton", "adam"] = "newton"
     """Quasi-Newton steps, or the ABS authors' Adam."""
-    encoder: bool = False
+    encoder: bool = True
     """Let the encoder's output compete with the bank as the start."""
     variances: bool = False
     """Fit the variances of the latent as well as its mean."""
-    shortlist: Shortlist = "all"
-    """Descend only for this many classes, those that the bank ranks best."""
+    compiled: bool = False
+    """Compile the descent, and on a GPU replay it as a CUDA graph. The first call is slow."""
+    half: bool = False
+    """Descend in 16-bit floats, and search close calls again in 32. It is meant for GPUs."""
 
     updates: int | None = None
     """Weight updates in training."""
     learning_rate: float = 4e-3
     """Adam's peak rate."""
-    augment: float = 0.5
+    augment: float | None = None
     """Strength of the random turns, shifts and stretches in training; 0 for none."""
-    discriminative: bool = False
+    discriminative: bool = True
     """Add cross-entropy over the searched energies to the loss."""
     attack_radius: float = 0.0
     """Radius of the adversarial examples in that loss: L2, or Linf if binary; 0 for none."""
@@ -108,6 +132,8 @@ class Autoencoders(Config):
             raise AnasynError("A latent needs a cost: switch on kl, discriminator or both.")
         if self.attack_radius and not self.discriminative:
             raise AnasynError("attack_radius needs the discriminative loss: switch that on.")
+        if self.binary and self.likelihood not in (None, "pixels"):
+            raise AnasynError(f"A binary model cannot have the likelihood {self.likelihood}.")
 
     @property
     def exact_bank(self) -> bool:
@@ -115,38 +141,111 @@ class Autoencoders(Config):
         return self.descent == "adam"
 
 
-_PUBLISHED_ABS = {
+_PUBLISHED = {
     "decoder": "paper",
     "latent_size": 8,
+    "warp": 0,
+    "likelihood": "pixels",
     "prior_weight": 1.0,
     "bank": 8000,
     "steps": 50,
     "descent": "adam",
-    "shortlist": "all",
     "learning_rate": 3e-3,
 }
+_PUBLISHED_EABS = _PUBLISHED | {"kl": False, "variances": True}
 
 
 @dataclass(frozen=True, kw_only=True)
-class ABS(Autoencoders):
+class Flat(Autoencoders):
+    """Settings of the methods with one decoder per class."""
+
+    shortlist: int | Literal["auto", "all"] = "auto"
+    """Descend only for this many classes, those that the bank ranks best. auto takes the classes
+    that come close to the best."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ABS(Flat):
     """Analysis by synthesis (Schott et al. 2018): a variational autoencoder per class."""
 
     name: ClassVar = "abs"
-    published: ClassVar = _PUBLISHED_ABS
+    published: ClassVar = _PUBLISHED | {"shortlist": "all"}
+
+    discriminator: bool = False
+    shared_encoder: bool = False
+    steps: int = 6
+    encoder: bool = False
+    discriminative: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
-class EABS(Autoencoders):
+class EABS(Flat):
     """E-ABS (Ju and Wagner 2020) as Rosenthal describes it: ABS with four changes."""
 
     name: ClassVar = "eabs"
-    published: ClassVar = _PUBLISHED_ABS | {"kl": False, "variances": True}
+    published: ClassVar = _PUBLISHED_EABS | {"shortlist": "all"}
 
-    discriminator: bool = True
-    shared_encoder: bool = True
-    steps: int = 4
-    encoder: bool = True
-    discriminative: bool = True
+
+@dataclass(frozen=True, kw_only=True)
+class Tree(Autoencoders):
+    """A binary E-ABS classifier at each node of a class tree (Rosenthal 2021, 2.1 to 2.3)."""
+
+    name: ClassVar = "tree"
+    published: ClassVar = _PUBLISHED_EABS
+
+    splits: str | Sequence[Any] = "greedy"
+    """greedy, naive, or your own tree: a nested list of class names, or a JSON file with one."""
+    shallow_latent_size: int | None = None
+    """Dimensions of a latent at depths 1 and 2 of a tree."""
+    hedge: float = 0.0
+    """Follow both branches where a node's margin is under this many nats."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Code(Autoencoders):
+    """A binary E-ABS classifier for each bit of an output code (Rosenthal 2021, 2.4)."""
+
+    name: ClassVar = "code"
+    published: ClassVar = _PUBLISHED_EABS
+
+    codebook: str | Sequence[Any] | Mapping[Any, Any] = "similar"
+    """similar keeps like classes together, and thesis is figure 2.6's code. Your own is a mapping
+    from class names to bits, a matrix with a row per sorted class, or a JSON file with either."""
+    bits: int | None = None
+    """Of the similar code. More than log2 of the number of classes make it error-correcting."""
+    decoding: Literal["product", "hamming"] = "product"
+    """By the product of the bits' likelihoods, or by the nearest codeword."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Latent(Autoencoders):
+    """One decoder, whose latent space has a region for each class (Rosenthal 2021, chapter 3)."""
+
+    name: ClassVar = "latent"
+    published: ClassVar = _PUBLISHED | {
+        "latent_size": 10,
+        "bank": 800,
+        "kl": False,
+        "discriminative": False,
+        "separation": 3.45,  # the means' distance, sqrt(2), over the 0.41 that table 3.2 implies
+        "regulariser": "discriminator",
+        "starts": 1,
+    }
+
+    separation: float = 8.5
+    """The least distance between two classes' means, in the prior's standard deviations."""
+    regulariser: Literal["prior", "discriminator", "entropy"] = "prior"
+    """What a latent costs in the search: the prior's own log-density, the closest class's
+    discriminator, or the entropy over classes."""
+    starts: int = 3
+    """Descents for each image, each from another class's region."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.variances or not self.shared_encoder:
+            raise AnasynError("latent has one encoder, and fits no variances.")
+        if self.regulariser == "discriminator" and not self.discriminator:
+            raise AnasynError("That regulariser needs a model trained with discriminators.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,17 +263,23 @@ class Atlas(Config):
     """Of the subspace in which all charts lie."""
     start: str | None = None
     """An abs or eabs model, by file or name, whose decoders give the first charts."""
+    likelihood: Literal["pixels", "gain", "photo"] | None = None
     radius: float | None = None
     """The L2 radius to train for. Lower gives more clean accuracy."""
     updates: int | None = None
     learning_rate: float = 5e-3
-    augment: float = 0.5
+    augment: float | None = None
 
 
-SEARCH_SETTINGS = ("bank", "steps", "descent", "encoder", "variances", "shortlist")
+SEARCH_SETTINGS = (
+    *("bank", "steps", "descent", "encoder", "variances", "compiled", "half"),
+    *("shortlist", "hedge", "decoding", "regulariser", "starts"),
+)
 """The settings that can change after training."""
 
-CONFIGS: dict[str, type[Config]] = {config.name: config for config in (ABS, EABS, Atlas)}
+CONFIGS: dict[str, type[Config]] = {
+    config.name: config for config in (ABS, EABS, Tree, Code, Latent, Atlas)
+}
 DEFAULT_METHOD = "atlas"
 
 

@@ -1,4 +1,7 @@
-"""Atomic writes, and the safetensors container that models and checkpoints share."""
+"""Atomic writes, and the safetensors container that models and checkpoints share.
+
+Of several processes on one job, only the first touches any file here.
+"""
 
 import json
 import os
@@ -12,6 +15,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
+from anasyn import team
 from anasyn.errors import AnasynError
 
 PathLike = str | os.PathLike[str]
@@ -19,6 +23,8 @@ PathLike = str | os.PathLike[str]
 
 def check_writable(path: Path) -> None:
     """Fail now, not after an hour's work, if `write_atomically(path, ...)` could not succeed."""
+    if not team.leads():
+        return
     try:
         if path.is_dir():
             raise AnasynError(f"Cannot write {path}: it is a folder. Name a file.")
@@ -29,6 +35,8 @@ def check_writable(path: Path) -> None:
 
 def make_folder(path: Path) -> None:
     """Create a folder for results, and fail now if files cannot be written in it."""
+    if not team.leads():
+        return
     try:
         path.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
@@ -38,6 +46,8 @@ def make_folder(path: Path) -> None:
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Write a file so that, whatever happens, it holds either its old or its new content."""
+    if not team.leads():
+        return
     target = path.resolve()
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -51,6 +61,11 @@ def write_atomically(path: Path, content: bytes) -> None:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def remove(path: Path) -> None:
+    if team.leads():
+        path.unlink(missing_ok=True)
 
 
 def _unwritable(path: Path, error: OSError) -> AnasynError:

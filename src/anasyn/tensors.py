@@ -14,6 +14,11 @@ def dot(first: Tensor, second: Tensor) -> Tensor:
     return (first * second).sum(dim=-1)
 
 
+def full_precision(beside: Tensor) -> torch.autocast:
+    """Switch autocast off on this tensor's device."""
+    return torch.autocast(beside.device.type, enabled=False)
+
+
 def digest(tensors: Iterable[Tensor], description: object = None) -> str:
     """A fingerprint of the tensors' bytes and of `repr(description)`."""
     total = hashlib.sha256(repr(description).encode())

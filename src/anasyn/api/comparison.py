@@ -10,17 +10,22 @@ from typing import Any
 from anasyn.api.devices import Device
 from anasyn.api.evaluation import evaluate, read_threats, sample_indices
 from anasyn.api.fitting import fit
+from anasyn.classifiers.base import Classifier
 from anasyn.configs import config_type
 from anasyn.data.datasets import Dataset
 from anasyn.data.distances import class_distance
 from anasyn.data.labels import find_classes, positions_in
+from anasyn.data.splits import Split
 from anasyn.errors import AnasynError
-from anasyn.files import make_folder
+from anasyn.files import make_folder, remove
 from anasyn.progress import notify
 from anasyn.robustness.results import Evaluation
 from anasyn.robustness.threats import Threat
+from anasyn.training.likelihoods import best_likelihood
+from anasyn.training.run import Examples
 
-DEFAULT_RADIUS_SHARE = 0.25
+RADIUS_SHARE = 0.25
+PHOTO_RADIUS_SHARE = 0.06
 """The default L2 radius, as a share of the median distance from an image to another class."""
 
 
@@ -29,6 +34,7 @@ class Trial:
     """One method, trained with one seed."""
 
     training_seconds: float
+    model: Classifier
     clean: Evaluation
     attacked: Evaluation
 
@@ -41,43 +47,53 @@ def compare(
     seeds: Sequence[int],
     limit: int,
     device: Device,
-    out: Path | None,
+    out: Path,
 ) -> dict[str, list[Trial]]:
     """Per method, a trial for each seed. All are attacked on the same `limit` images."""
     train, test = data.train, data.test
     configs = [config_type(method)() for method in dict.fromkeys(methods)]
     if not seeds:
         raise AnasynError("seeds must be at least 1.")
-    classes, targets = find_classes(train.labels)
+    classes, _ = find_classes(train.labels)
     # Whatever would stop an evaluation must stop us before any training.
     positions_in(classes, test.labels)
     sample_indices(len(test), limit, seed=0)
     if not attacks:
-        radius = DEFAULT_RADIUS_SHARE * class_distance(train.images, targets)
-        attacks = [f"l2:{radius:.2g}"]
+        attacks = [f"l2:{_default_radius(train):.2g}"]
     threats = read_threats(attacks, test)
-    if out:
-        make_folder(out)
+    make_folder(out)
 
     trials: dict[str, list[Trial]] = {config.name: [] for config in configs}
     for config in configs:
         for seed in seeds:
             name = f"{config.name}-seed{seed}" if len(seeds) > 1 else config.name
             notify(f"Training and attacking {name}.")
-            checkpoint = out and out / f"{name}.safetensors.checkpoint"
+            checkpoint = out / f"{name}.safetensors.checkpoint"
             started = perf_counter()
             model = fit(
-                train.images, train.labels, config, seed=seed, device=device, checkpoint=checkpoint
+                train.images,
+                train.labels,
+                config,
+                groups=train.groups,
+                seed=seed,
+                device=device,
+                checkpoint=checkpoint,
             )
             seconds = perf_counter() - started
-            if checkpoint:
-                model.save(checkpoint.with_suffix(""))
-                checkpoint.unlink(missing_ok=True)
+            model.save(checkpoint.with_suffix(""))
+            remove(checkpoint)
             attacked = evaluate(model, test.images, test.labels, threats, limit=limit)
             trials[config.name].append(
-                Trial(seconds, evaluate(model, test.images, test.labels), attacked)
+                Trial(seconds, model, evaluate(model, test.images, test.labels), attacked)
             )
     return trials
+
+
+def _default_radius(data: Split) -> float:
+    """The distance between photographs is mostly lighting, which an attacker need not imitate."""
+    targets = find_classes(data.labels)[1]
+    photos = best_likelihood(Examples(data.images, targets)) == "photo"
+    return (PHOTO_RADIUS_SHARE if photos else RADIUS_SHARE) * class_distance(data.images, targets)
 
 
 def summarise(trials: list[Trial]) -> dict[str, Any]:

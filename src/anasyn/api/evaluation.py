@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from anasyn import team
 from anasyn.classifiers.base import Classifier
+from anasyn.classifiers.tree import TreeClassifier
+from anasyn.data.datasets import TorchDataset, labelled
 from anasyn.data.images import Images, to_unit
 from anasyn.data.labels import Labels, positions_in
 from anasyn.data.splits import Split
 from anasyn.errors import AnasynError
 from anasyn.files import PathLike
+from anasyn.progress import track
+from anasyn.robustness.accuracy import node_accuracies
 from anasyn.robustness.audit import Folder
 from anasyn.robustness.campaign import Campaign
 from anasyn.robustness.presets import Preset, choose_preset
@@ -29,8 +35,8 @@ from anasyn.seeds import seed_for, stream
 
 def evaluate(
     module: nn.Module,
-    images: Images,
-    labels: Labels,
+    images: Images | TorchDataset,
+    labels: Labels | None = None,
     attacks: Sequence[str | Threat] = (),
     *,
     preset: str | Preset = "quick",
@@ -54,7 +60,7 @@ def evaluate(
         out: A folder for the results. A stopped evaluation continues from what it holds.
         progress: Show progress bars on stderr.
     """
-    data = Split.of(images, labels, module.shape if isinstance(module, Classifier) else None)
+    data = labelled(images, labels, module.shape if isinstance(module, Classifier) else None)
     threats = read_threats(attacks, data)
     chosen = choose_preset(preset)
     if batch_size < 1:
@@ -69,7 +75,7 @@ def evaluate(
         classes = _classes(victim, sample, device)
         targets = positions_in(classes, sample.labels)
         started = time.perf_counter()
-        predictions, searches = _predict(victim, sample, device, progress)
+        clean = _predict(victim, sample, device, progress)
         seconds = time.perf_counter() - started
         results = []
         if threats:
@@ -83,13 +89,17 @@ def evaluate(
                 campaign.run(threat, folder, progress=progress).reordered(places.numpy())
                 for threat in threats
             ]
+    nodes = module.nodes if isinstance(module, TreeClassifier) else []
     evaluation = Evaluation(
         indices=indices.numpy(),
         images=sample.images.numpy(),
         labels=classes[targets.numpy()],
-        predictions=predictions,
-        searches_per_image=searches,
+        predictions=classes[clean["answers"]],
+        confidences=clean.get("confidences"),
+        rejected=clean.get("rejected"),
+        searches_per_image=float(clean["searches"].mean()) if "searches" in clean else None,
         images_per_second=len(sample) / seconds,
+        nodes=node_accuracies(nodes, classes, targets.numpy(), clean["answers"]),
         attacks=results,
     )
     folder.finish(evaluation)
@@ -143,10 +153,22 @@ def _classes(victim: Victim, sample: Split, device: torch.device) -> NDArray[Any
 
 def _predict(
     victim: Victim, sample: Split, device: torch.device, progress: bool
-) -> tuple[NDArray[Any], float | None]:
-    if isinstance(victim.module, Classifier):
-        result = victim.module.classify(sample.images, progress=progress)
-        return result.labels, float(result.searches.mean())
-    batches = sample.images.split(victim.batch_size)
-    answers = [victim.logits(_flat(batch, device)).argmax(dim=1) for batch in batches]
-    return torch.cat(answers).cpu().numpy(), None
+) -> dict[str, NDArray[Any]]:
+    """Columns with a row for each image. A team shares whole batches, which changes no result."""
+    model = victim.module
+
+    def predict(batch: Tensor) -> dict[str, NDArray[Any]]:
+        if not isinstance(model, Classifier):
+            return {"answers": victim.logits(_flat(batch, device)).argmax(dim=1).cpu().numpy()}
+        result = model.classify(batch)
+        return {
+            "answers": result.energies.argmin(axis=1),
+            "confidences": result.confidence,
+            "rejected": result.rejected,
+            "searches": result.searches,
+        }
+
+    batches = sample.images.split((model if isinstance(model, Classifier) else victim).batch_size)
+    results = team.share([partial(predict, batch) for batch in batches])
+    parts = [next(results) for _ in track(batches, "Classifying", show=progress)]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from anasyn.api.devices import Device, choose_device
 from anasyn.api.methods import METHODS
-from anasyn.classifiers.base import FORMAT_VERSION, Classifier
+from anasyn.classifiers.base import FORMAT_VERSION, SEEN, Classifier
 from anasyn.classifiers.calibration import Calibration
 from anasyn.configs import config_type
 from anasyn.data.images import Shape
@@ -52,8 +52,10 @@ def _rebuild(header: dict[str, Any], weights: dict[str, Tensor]) -> Classifier:
     config = config_type(header["method"])(**header["config"])
     classes = np.array(header["classes"]["values"], dtype=header["classes"]["dtype"])
     classifier = METHODS[type(config)].classifier
+    seen = weights.pop(SEEN, None)
     model = classifier.from_weights(config, classes, Shape(**header["shape"]), weights)
     calibration = header["calibration"]
     scales = calibration["scales"] and tuple(calibration["scales"])
     model.calibration = Calibration(**calibration | {"scales": scales})
+    model.seen = seen
     return model

@@ -9,12 +9,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from anasyn.classifiers.base import Classifier, Energies
+from anasyn.classifiers.base import Classifier, Energies, Evidence
+from anasyn.classifiers.explanations import Samples
 from anasyn.configs import Atlas
 from anasyn.data.images import Images, Shape
 from anasyn.errors import AnasynError
 from anasyn.generators import certificate
 from anasyn.generators.charts import Charts, Solved
+from anasyn.generators.likelihoods import FreeGain, choose_likelihood
 from anasyn.tensors import dot
 
 ROUNDOFF = 2.0**-24
@@ -45,8 +47,9 @@ class AtlasClassifier(Classifier):
     config: Atlas
 
     def __init__(self, config: Atlas, classes: NDArray[Any], shape: Shape, charts: Charts) -> None:
-        super().__init__(config, classes, shape)
+        super().__init__(config, classes, choose_likelihood(config.likelihood, shape))
         self.charts = charts.requires_grad_(False)
+        self.free_gain = isinstance(self.likelihood, FreeGain)
         self._solve()
         self.eval()
 
@@ -85,7 +88,8 @@ class AtlasClassifier(Classifier):
 
     def energies(self, images: Tensor) -> Energies:
         searches = torch.full((len(images),), len(self.classes))
-        if not _float32_is_ieee(images.device):
+        # With a free gain, the margins of a dim image are below what float32 can promise.
+        if self.free_gain or not _float32_is_ieee(images.device):
             return Energies(self._energies(self.exact, images).float(), searches)
         energies = self._energies(self.quick, images)
         margins = energies.detach().topk(2, largest=False).values.diff()[:, 0]
@@ -94,6 +98,28 @@ class AtlasClassifier(Classifier):
             again = self._energies(self.exact, images[close]).float()
             energies = energies.index_copy(0, close, again)
         return Energies(energies, searches)
+
+    def evidence(self, images: Tensor, leading: Tensor) -> Evidence:
+        (mean, basis, solved), each = self.quick, self.charts.each
+        points = (images - mean) @ basis
+        by_class = solved.energies(points, solved.along(points)).T.unflatten(1, (-1, each))
+        charts = leading * each + by_class.argmin(2).gather(1, leading)
+        drawn = (points[:, None] - certificate.residuals(solved, charts, points[:, None])) @ basis.T
+        lit = isinstance(self.likelihood, FreeGain) and self.likelihood.background(images)[:, None]
+        pictures = (drawn + (mean if lit is False else lit)).clamp(0, 1)
+        energies = self.energies(images).values.gather(1, leading)
+        return Evidence(energies, pictures, [[] for _ in images])
+
+    def samples(self, count: int = 8) -> list[Samples]:
+        """The charts' centres or, with a free gain, their longest tangents."""
+        mean, basis, solved = self.quick
+        if self.free_gain:
+            longest = torch.linalg.svd(self.charts.tangents, full_matrices=False).Vh[:, 0] @ basis.T
+            pictures = 0.5 + longest / (2 * longest.abs().amax(1, keepdim=True))
+        else:
+            pictures = (mean + solved.centres @ basis.T).clamp(0, 1)
+        by_class = pictures.view(len(self.classes), -1, *self.shape)[:, :count].cpu().numpy()
+        return [Samples([n], some) for n, some in zip(self.classes.tolist(), by_class, strict=True)]
 
     def certify(self, images: Images, norm: str = "l2") -> NDArray[Any]:
         if norm not in self.CERTIFIED_NORMS:
@@ -117,13 +143,28 @@ class AtlasClassifier(Classifier):
 
     def _energies(self, copy: _Copy, images: Tensor) -> Tensor:
         centred, solved = images - copy.mean, copy.solved
+        points = centred @ copy.basis
         best = [
-            solved.energies(points, solved.along(points))
-            .view(-1, self.charts.each, len(points))
-            .amin(1)
-            for points in (centred @ copy.basis).split(self._at_once)
+            solved.energies(some, solved.along(some)).view(-1, self.charts.each, len(some)).amin(1)
+            for some in points.split(self._at_once)
         ]
-        return torch.cat(best, dim=1).T + dot(centred, centred)[:, None]
+        return self._completed(torch.cat(best, dim=1).T, centred, points)
+
+    def _completed(self, energies: Tensor, centred: Tensor, points: Tensor) -> Tensor:
+        """Add what all classes share. Neither step here can change which class is best.
+
+        With a free gain, an energy is taken at a standard contrast, so that one temperature and
+        one threshold suit dim images and bright ones.
+        """
+        if not self.free_gain:
+            return energies + dot(centred, centred)[:, None]
+        least, standard = self.contrasts
+        return standard * (1 + energies / (dot(points, points)[:, None] + least))
+
+    @property
+    def contrasts(self) -> tuple[float, float]:
+        """Squared lengths in the subspace: that of noise, and the standard one."""
+        return FreeGain.NOISE**2 * self.charts.axes.shape[1], FreeGain.LENGTH**2
 
     def _scale(self, distances: Tensor) -> Tensor:
         """Bounds every term of an energy, for images at these distances from the mean."""

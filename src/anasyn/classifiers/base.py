@@ -10,13 +10,19 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from anasyn.classifiers.calibration import Calibration
+from anasyn.classifiers.explanations import Decision, Explanation, Redrawing, Samples
 from anasyn.configs import Config
 from anasyn.data.images import Images, Shape, in_batches
+from anasyn.data.pictures import PREPARATION
 from anasyn.errors import AnasynError
 from anasyn.files import PathLike, write_tensors
+from anasyn.generators.likelihoods import Likelihood
 from anasyn.progress import track
+from anasyn.tensors import full_precision
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+SEEN = "seen"
+"""The name, in a model's file, of its training images' fingerprints."""
 
 
 class Energies(NamedTuple):
@@ -24,6 +30,16 @@ class Energies(NamedTuple):
     """(images, classes). Lower is better."""
     searches: Tensor
     """(images,): the searches that each image took."""
+
+
+class Evidence(NamedTuple):
+    """For a batch of images and a few leading classes each."""
+
+    energies: Tensor
+    """(images, leading)."""
+    pictures: Tensor
+    """(images, leading, pixels)."""
+    decisions: list[list[Decision]]
 
 
 @dataclass(frozen=True)
@@ -53,16 +69,27 @@ class Classifier(nn.Module):
     VALUES_AT_ONCE = 2_000_000
     """Bounds a batch's pixels and, loosely, its latents: memory does not grow with the input."""
 
-    def __init__(self, config: Config, classes: NDArray[Any], shape: Shape) -> None:
+    def __init__(self, config: Config, classes: NDArray[Any], likelihood: Likelihood) -> None:
         super().__init__()
+        self.likelihood = likelihood
         self.config = config
         self.classes = classes
         """The labels, in logit order."""
-        self.shape = shape
+        self.shape = likelihood.shape
         self.calibration = Calibration()
+        self.seen: Tensor | None = None
+        """Fingerprints of the images that `fit` was given, so that no test need count them."""
 
     def energies(self, images: Tensor) -> Energies:
         """Energies of one batch, not empty, of flat images, with their gradient if it is asked."""
+        raise NotImplementedError
+
+    def evidence(self, images: Tensor, leading: Tensor) -> Evidence:
+        """How the classes in their rows of `leading` redraw these flat images."""
+        raise NotImplementedError
+
+    def samples(self, count: int = 8) -> list[Samples]:
+        """Up to `count` pictures that each class draws unprompted; for a code, each bit's sides."""
         raise NotImplementedError
 
     def weights(self) -> Mapping[str, Tensor]:
@@ -84,9 +111,19 @@ class Classifier(nn.Module):
 
         It is in the pixels of the model's input, and covers every changed image in [0, 1].
         """
-        raise AnasynError(
-            f"Only an atlas proves radii, and this model is {self.config.name}. To make one from "
-            "it: anasyn train DATA --method atlas --start MODEL"
+        raise AnasynError(f"Only an atlas proves radii. {self.way_to_atlas}")
+
+    @property
+    def can_start_atlas(self) -> bool:
+        """True if each class has a decoder of its own that draws plain pixels."""
+        return False
+
+    @property
+    def way_to_atlas(self) -> str:
+        start = " --start MODEL" * self.can_start_atlas
+        return (
+            f"This model is {self.config.name}. To make an atlas of it: "
+            f"anasyn train DATA --method atlas{start}"
         )
 
     def with_larger_search(self, factor: int) -> Self | None:
@@ -137,6 +174,31 @@ class Classifier(nn.Module):
         labels: NDArray[Any] = self.classes[best.numpy()]
         return labels
 
+    @torch.inference_mode()
+    def explain(self, images: Images, leading: int = 3) -> list[Explanation]:
+        """For each image, how the `leading` classes redraw it, and the decisions on the way."""
+        if leading < 1:
+            raise AnasynError(f"leading must be at least 1, not {leading}.")
+        explanations = []
+        for batch in filter(len, in_batches(images, self.shape, self.batch_size)[1]):
+            result = self.classify(batch)
+            ranked = torch.from_numpy(result.energies).argsort(dim=1, stable=True)[:, :leading]
+            evidence = self.evidence(batch.flatten(1).to(self.device), ranked.to(self.device))
+            pictures = evidence.pictures.unflatten(2, self.shape).cpu().numpy()
+            for row, labels in enumerate(self.classes[ranked.numpy()].tolist()):
+                drawn = zip(labels, evidence.energies[row].tolist(), pictures[row], strict=True)
+                explanations.append(
+                    Explanation(
+                        image=batch[row].cpu().numpy(),
+                        label=labels[0],
+                        confidence=float(result.confidence[row]),
+                        rejected=bool(result.rejected[row]),
+                        reconstructions=[Redrawing([name], *rest) for name, *rest in drawn],
+                        decisions=evidence.decisions[row],
+                    )
+                )
+        return explanations
+
     def save(self, path: PathLike) -> None:
         """Write one safetensors file, atomically."""
         header = {
@@ -145,16 +207,19 @@ class Classifier(nn.Module):
             "config": asdict(self.config),
             "classes": {"dtype": self.classes.dtype.str, "values": self.classes.tolist()},
             "shape": self.shape._asdict(),
+            "preparation": PREPARATION,
             "calibration": asdict(self.calibration),
         }
         weights = {name: _smallest(weight) for name, weight in self.weights().items()}
+        if self.seen is not None:
+            weights[SEEN] = self.seen
         write_tensors(Path(path), "model", header, weights)
 
     def _batch(self, images: Tensor) -> Energies:
         if len(images) == 0:
             none = images.flatten(1)[:, :1].expand(0, len(self.classes))
             return Energies(none, images.new_zeros(0, dtype=torch.long))
-        with torch.autocast(images.device.type, enabled=False):
+        with full_precision(images):
             return self.energies(images.flatten(1))
 
     @torch.inference_mode()

@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 from dataclasses import fields, make_dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import docstring_parser
 from cyclopts import Parameter
@@ -14,6 +14,8 @@ from anasyn.errors import AnasynError
 def flags(group: str, only: Container[str] | None = None) -> Any:
     """A dataclass for cyclopts, in which a field is None unless its flag was given."""
     kinds = {field.name: field.type for config in CONFIGS.values() for field in fields(config)}
+    # A tree or a code reaches the command line as a name or a file.
+    kinds = {name: str if str in get_args(kind) else kind for name, kind in kinds.items()}
     owners = dict.fromkeys(base for config in CONFIGS.values() for base in config.__mro__[:-1])
     helps = {
         entry.arg_name: entry.description

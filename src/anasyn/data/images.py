@@ -1,5 +1,6 @@
 """Arrays, tensors, paths and PIL images become NCHW tensors, or an error that says why not."""
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,13 +11,21 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from anasyn.data.pictures import Picture, name_of, read_picture
+from anasyn.data.pictures import Encoded, Picture, measure, read_picture
 from anasyn.errors import AnasynError
 
 Images = Tensor | NDArray[Any] | Picture | Sequence[Picture | Tensor | NDArray[Any]]
 """uint8, or floats in [0, 1], as NHW, NHWC or NCHW; or paths or PIL images."""
 
+Size = int | tuple[int, int]
+"""The longer side, or (height, width)."""
+
 CHANNELS = (1, 3)
+DEFAULT_SIZE = 32
+LARGEST_KEPT = 64
+LONGEST_SIDE = 128
+GREY_SPREAD = 2
+"""Lossy formats leave a grey pixel's channels up to this far apart, in 255ths."""
 
 
 class Shape(NamedTuple):
@@ -29,6 +38,17 @@ class Shape(NamedTuple):
         """The number of values in one image."""
         return self.channels * self.height * self.width
 
+    def resized(self, size: Size | None) -> "Shape":
+        if size is None:
+            return self
+        sides = (size,) if isinstance(size, int) else size
+        if not all(1 <= side <= LONGEST_SIDE for side in sides):
+            raise AnasynError(f"size must be from 1 to {LONGEST_SIDE} pixels a side, not {size}.")
+        if len(sides) == 2:
+            return Shape(self.channels, *sides)
+        scale = sides[0] / max(self.height, self.width)
+        return Shape(self.channels, *(max(1, round(scale * side)) for side in self[1:]))
+
     def __str__(self) -> str:
         return f"{self.height}x{self.width} {'grey' if self.channels == 1 else 'colour'}"
 
@@ -39,9 +59,12 @@ def to_unit(images: Tensor) -> Tensor:
 
 
 def as_tensor(images: Images, shape: Shape | None = None) -> Tensor:
-    """Checked NCHW images, of `shape` if one is given. Arrays are not copied, and keep uint8."""
+    """Checked NCHW images, of `shape` if one is given. Pictures are resized, and arrays never.
+
+    Arrays are not copied, and keep uint8.
+    """
     if (pictures := _pictures(images)) is not None:
-        return _read_all(pictures, shape)
+        return read_all(pictures, shape or choose_shape(pictures))
     return _check_values(_to_nchw(_from_array(images), shape))
 
 
@@ -52,12 +75,12 @@ def in_batches(images: Images, shape: Shape, size: int) -> tuple[int, Iterator[T
     starts = range(0, max(1, len(source)), size)
     parts = (source[start : start + size] for start in starts)
     return len(starts), (
-        to_unit(part) if isinstance(part, Tensor) else _read_all(part, shape) for part in parts
+        to_unit(part if isinstance(part, Tensor) else read_all(part, shape)) for part in parts
     )
 
 
 def _pictures(images: Any) -> list[Picture] | None:
-    kinds = (str, os.PathLike, Image.Image)
+    kinds = (str, os.PathLike, Image.Image, Encoded)
     if isinstance(images, kinds):
         return [images]
     listed = isinstance(images, Sequence) or (
@@ -66,28 +89,37 @@ def _pictures(images: Any) -> list[Picture] | None:
     return list(images) if listed and all(isinstance(item, kinds) for item in images) else None
 
 
-def _read_all(pictures: Sequence[Picture], shape: Shape | None) -> Tensor:
-    if not pictures:
-        if shape is None:
-            raise AnasynError("There are no images.")
-        return torch.empty(0, *shape)
-    arrays = [read_picture(picture) for picture in pictures]
-    shape = shape or Shape(max(len(array) for array in arrays), *arrays[0].shape[1:])
-    images = torch.empty(len(arrays), *shape)
-    for image, array, picture in zip(images, arrays, pictures, strict=True):
-        if array.shape[1:] != shape[1:]:
-            raise AnasynError(
-                f"{name_of(picture)} is {array.shape[1]}x{array.shape[2]}, but "
-                f"{shape.height}x{shape.width} (height x width) is needed. Resize it."
-            )
-        image[:] = torch.from_numpy(_grey(array) if len(array) > shape.channels else array)
+def read_all(pictures: Sequence[Picture], shape: Shape) -> Tensor:
+    """uint8, unless some picture is deeper."""
+    images = torch.empty(len(pictures), *shape, dtype=torch.uint8)
+    for number, picture in enumerate(pictures):
+        image = torch.from_numpy(read_picture(picture, *shape))
+        if image.dtype != images.dtype:
+            image, images = to_unit(image), to_unit(images)
+        images[number] = image
     return images
 
 
-def _grey(colour: NDArray[np.float32]) -> NDArray[np.float32]:
-    """ITU-R 601 luma, written so that a grey pixel keeps its exact value."""
-    red, green, blue = colour
-    return np.asarray(green + 0.299 * (red - green) + 0.114 * (blue - green))
+def choose_shape(
+    pictures: Sequence[Picture], size: Size | None = None, grey: bool | None = None
+) -> Shape:
+    """Small pictures of one size keep it. Others get the default size, in their usual proportions.
+
+    Pictures are grey if they look it, however they were saved.
+    """
+    if not pictures:
+        raise AnasynError("There are no images.")
+    measures = np.array([measure(picture) for picture in pictures])
+    height, width = np.quantile(measures[:, 1:], 0.5, axis=0, method="higher").tolist()
+    alike = (measures[:, 1:] == (height, width)).mean() >= 0.9
+    if size is None and max(height, width) > (LARGEST_KEPT if alike else DEFAULT_SIZE):
+        size = DEFAULT_SIZE
+    shape = Shape(3, height, width).resized(size)
+    if grey is None:
+        coloured = itertools.compress(pictures, measures[:, 0] == 3)
+        spreads = (np.ptp(read_picture(picture, *shape), axis=0).max() for picture in coloured)
+        grey = all(spread <= GREY_SPREAD for spread in spreads)
+    return shape._replace(channels=1) if grey else shape
 
 
 def _from_array(images: Any) -> Tensor:

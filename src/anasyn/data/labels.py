@@ -47,12 +47,23 @@ def find_classes(labels: NDArray[Any]) -> tuple[NDArray[Any], Tensor]:
     return classes, torch.from_numpy(positions)
 
 
+def positions_by_name(classes: NDArray[Any]) -> dict[Any, int]:
+    """Each class's position, under its label and under its label as text."""
+    return {key: at for at, name in enumerate(classes.tolist()) for key in (name, str(name))}
+
+
+def some_of(labels: NDArray[Any]) -> str:
+    """The first few, for a message."""
+    return ", ".join(map(repr, labels[:10].tolist())) + ", ..." * (len(labels) > 10)
+
+
 def positions_in(classes: NDArray[Any], labels: NDArray[Any]) -> Tensor:
     """Each label's position among `classes`, matched by name: 7, 7.0 and "7" are one class."""
-    position = {key: at for at, name in enumerate(classes.tolist()) for key in (name, str(name))}
+    position = positions_by_name(classes)
     found = [position.get(label, position.get(str(label))) for label in labels.tolist()]
     if None in found:
-        known = ", ".join(map(repr, classes[:10].tolist())) + (", ..." * (len(classes) > 10))
         unknown = labels[found.index(None)].item()
-        raise AnasynError(f"The label {unknown!r} is not one of the model's classes ({known}).")
+        raise AnasynError(
+            f"The label {unknown!r} is not one of the model's classes ({some_of(classes)})."
+        )
     return torch.tensor(found, dtype=torch.long)

@@ -13,7 +13,8 @@ from anasyn.generators.layers import StackedLinear, initial, silu_backward
 Backward = Callable[[Tensor], Tensor]
 """From a gradient at the drawings to the gradient at the latents. Weights get none."""
 
-Decode = Callable[[Tensor], tuple[Tensor, Backward]]
+Drawn = tuple[Tensor, Backward]
+Decode = Callable[[Tensor], Drawn]
 
 
 class Decoders(nn.Module):
@@ -22,6 +23,9 @@ class Decoders(nn.Module):
     def select(self, groups: Tensor) -> Decode:
         """The decoders of these tiles. Their weights are gathered once, for a whole descent."""
         raise NotImplementedError
+
+    def start_at(self, brightness: float) -> None:
+        """Begin near this mean pixel. Rushing down to it from grey can saturate the sigmoid."""
 
 
 def patch_size(shape: Shape) -> int:
@@ -39,9 +43,18 @@ class TrunkDecoders(Decoders):
     HIDDEN = 32
     PRIVATE_WEIGHTS = 4_000_000
     """Past this many weights in their second layers, the groups share that layer too."""
+    TEMPLATE_PACE = 6.0
+    """Under a warp, that layer's bias is then a group's whole template, and must learn faster."""
 
     def __init__(
-        self, groups: int, latent_size: int, width: int, shape: Shape, rng: torch.Generator
+        self,
+        groups: int,
+        latent_size: int,
+        width: int,
+        shape: Shape,
+        rng: torch.Generator,
+        *,
+        warped: bool,
     ) -> None:
         super().__init__()
         self.shape = shape
@@ -49,9 +62,10 @@ class TrunkDecoders(Decoders):
         self.grid = math.ceil(shape.height / self.patch), math.ceil(shape.width / self.patch)
         features = math.prod(self.grid) * self.FEATURES
         outputs = shape.channels * self.patch**2
-        shared = groups * width * features > self.PRIVATE_WEIGHTS
+        shared = groups == 1 or groups * width * features > self.PRIVATE_WEIGHTS
         self.first = StackedLinear(groups, latent_size, width, rng)
-        self.second = StackedLinear(groups, width, features, rng, shared=shared)
+        pace = self.TEMPLATE_PACE if warped and shared and groups > 1 else 1.0
+        self.second = StackedLinear(groups, width, features, rng, shared=shared, bias_pace=pace)
         self.mix = initial(self.HIDDEN, self.FEATURES, 3, 3, fan_in=9 * self.FEATURES, rng=rng)
         self.mix_bias = nn.Parameter(torch.zeros(self.HIDDEN))
         self.paint = initial(outputs, self.HIDDEN, 3, 3, fan_in=9 * self.HIDDEN, rng=rng)
@@ -65,7 +79,7 @@ class TrunkDecoders(Decoders):
             _channels_last(w.detach().transpose(0, 1).flip(2, 3)) for w in (mix, paint)
         )
 
-        def decode(latents: Tensor) -> tuple[Tensor, Backward]:
+        def decode(latents: Tensor) -> Drawn:
             tiles, rows, _ = latents.shape
             hidden = first(latents)
             features = second(F.silu(hidden)).view(tiles * rows, *self.grid, -1).permute(0, 3, 1, 2)
@@ -82,6 +96,9 @@ class TrunkDecoders(Decoders):
             return self._to_pixels(patches).reshape(tiles, rows, -1), backward
 
         return decode
+
+    def start_at(self, brightness: float) -> None:
+        nn.init.constant_(self.paint_bias, float(torch.tensor(brightness).logit(eps=0.02)))
 
     def _to_pixels(self, patches: Tensor) -> Tensor:
         (down, across), (channels, height, width), side = self.grid, self.shape, self.patch
@@ -139,7 +156,7 @@ class PaperDecoders(Decoders):
             maps = maps[..., : self.shape.height, : self.shape.width].unflatten(1, (tiles, -1))
             return (maps.transpose(0, 1) + bias).sigmoid().flatten(2)
 
-        def decode(latents: Tensor) -> tuple[Tensor, Backward]:
+        def decode(latents: Tensor) -> Drawn:
             if self.training:  # torch.func cannot update the running statistics
                 return draw(latents), NotImplemented
             drawings, backward = torch.func.vjp(draw, latents)[:2]

@@ -15,17 +15,30 @@ LOG_DEVIATIONS = (-3.0, 0.5)
 
 
 class Encoders(nn.Module):
-    """A convolutional body, shared or one per group, under a linear head per group."""
+    """A convolutional body, shared or one per group, under a linear head per group.
+
+    If `signless`, an image and its negative look almost alike to it. With `one_head`, the heads
+    differ only in their biases.
+    """
 
     CHANNELS = 32
     DENSE_WEIGHTS = 4_000_000
     """The budget for the bodies' dense layers: many separate encoders each get a narrow one."""
 
     def __init__(
-        self, groups: int, latent_size: int, shape: Shape, rng: torch.Generator, *, shared: bool
+        self,
+        groups: int,
+        latent_size: int,
+        shape: Shape,
+        rng: torch.Generator,
+        *,
+        shared: bool,
+        signless: bool,
+        one_head: bool,
     ) -> None:
         super().__init__()
         self.shape, self.shared = shape, shared
+        self.first_activation = torch.abs if signless else F.silu
         bodies = 1 if shared else groups
         stride = patch_size(shape)
         cells = math.ceil(shape.height / stride / 2) * math.ceil(shape.width / stride / 2)
@@ -38,7 +51,7 @@ class Encoders(nn.Module):
         )
         self.coarse = StackedConvolution(bodies, self.CHANNELS, self.CHANNELS, 3, 2, rng)
         self.dense = StackedLinear(bodies, features, width, rng)
-        self.head = StackedLinear(groups, width, 2 * latent_size, rng)
+        self.head = StackedLinear(groups, width, 2 * latent_size, rng, shared=one_head)
 
     def forward(self, images: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
         """Means and log standard deviations for flat images (tiles, rows, pixels)."""
@@ -50,7 +63,7 @@ class Encoders(nn.Module):
         if self.shared:
             images, groups = images.flatten(0, 1)[None], groups.new_zeros(1)
         maps = images.transpose(0, 1).reshape(images.shape[1], -1, *self.shape[1:])
-        maps = F.silu(self.fine(maps.to(memory_format=torch.channels_last), groups))
+        maps = self.first_activation(self.fine(maps.to(memory_format=torch.channels_last), groups))
         maps = F.silu(self.coarse(maps, groups))
         maps = maps.reshape(len(maps), len(groups), -1).transpose(0, 1)
         return F.silu(self.dense.select(groups)(maps)).view(tiles, rows, -1)

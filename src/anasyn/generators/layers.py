@@ -49,16 +49,24 @@ class StackedLinear(nn.Module):
     """A dense layer per group. If `shared`, the groups differ only in their biases."""
 
     def __init__(
-        self, groups: int, inputs: int, outputs: int, rng: torch.Generator, *, shared: bool = False
+        self,
+        groups: int,
+        inputs: int,
+        outputs: int,
+        rng: torch.Generator,
+        *,
+        shared: bool = False,
+        bias_pace: float = 1.0,
     ) -> None:
         super().__init__()
+        self.bias_pace = bias_pace
         copies = () if shared else (groups,)
         self.weight = initial(*copies, inputs, outputs, fan_in=inputs, rng=rng)
         self.bias = nn.Parameter(torch.zeros(groups, 1, outputs))
 
     def select(self, groups: Tensor) -> Affine:
         weight = self.weight if self.weight.ndim == 2 else self.weight.index_select(0, groups)
-        return Affine(weight, self.bias.index_select(0, groups))
+        return Affine(weight, self.bias_pace * self.bias.index_select(0, groups))
 
 
 class StackedConvolution(nn.Module):

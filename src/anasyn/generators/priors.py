@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from anasyn.generators.layers import Affine, StackedLinear, silu_backward
 
-Penalty = Callable[[Tensor], tuple[Tensor, Callable[[], Tensor]]]
-"""From latents (tiles, rows, latent) to their cost (tiles, rows) and its backward pass."""
+Cost = tuple[Tensor, Callable[[], Tensor]]
+"""Of latents (tiles, rows, latent): a value (tiles, rows), and its backward pass."""
+Penalty = Callable[[Tensor], Cost]
 
 
 def gaussian_divergence(means: Tensor, log_deviations: Tensor) -> Tensor:
@@ -47,7 +48,7 @@ class Discriminator(nn.Module):
         """-log P(the latent came from the prior). No gradient reaches the discriminator."""
         first, second, last = (layer.detach() for layer in self._layers(groups))
 
-        def penalty(latents: Tensor) -> tuple[Tensor, Callable[[], Tensor]]:
+        def penalty(latents: Tensor) -> Cost:
             lower = first(latents)
             upper = second(F.silu(lower))
             doubt = -last(F.silu(upper))

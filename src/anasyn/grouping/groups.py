@@ -1,10 +1,15 @@
 """The membership matrix that makes a flat model, a tree and an output code the same thing."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
+
+Sides = tuple[Sequence[int], Sequence[int]]
+"""Two disjoint sets of classes, by position."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,19 @@ class Grouping:
     def flat(cls, classes: int) -> Self:
         """One group per class, all in one contest."""
         return cls(torch.eye(classes, dtype=torch.bool), torch.zeros(classes, dtype=torch.long))
+
+    @classmethod
+    def whole(cls, classes: int) -> Self:
+        """One group of all classes: an unconditional model."""
+        return cls(torch.ones(1, classes, dtype=torch.bool), torch.zeros(1, dtype=torch.long))
+
+    @classmethod
+    def binary(cls, contests: Sequence[Sides], classes: int) -> Self:
+        """Groups 2 i and 2 i + 1 are the two sides of contest i."""
+        membership = torch.zeros(2 * len(contests), classes, dtype=torch.bool)
+        for row, side in zip(membership, itertools.chain(*contests), strict=True):
+            row[list(side)] = True
+        return cls(membership, torch.arange(len(membership)) // 2)
 
     def __len__(self) -> int:
         return len(self.contest)

@@ -1,18 +1,16 @@
-"""Pictures of an evaluation. They are drawn on bare figures, and leave pyplot's state alone."""
+"""Pictures of an evaluation."""
 
-import io
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
 
 from anasyn.data.images import to_unit
-from anasyn.files import PathLike, make_folder, write_atomically
+from anasyn.files import PathLike, make_folder
+from anasyn.report.figures import save_figure, shortened, show
+from anasyn.report.trees import draw_node_accuracies
 from anasyn.robustness.audit import file_stem
 from anasyn.robustness.results import Evaluation, Robustness
 
@@ -20,8 +18,10 @@ EXAMPLES = 10
 
 
 def plot_evaluation(evaluation: Evaluation, folder: PathLike) -> None:
-    """Write, for each threat, its accuracy-against-radius curve and some of its examples."""
+    """Write each threat's curve and some of its examples, and for a tree its nodes' accuracies."""
     make_folder(Path(folder))
+    if evaluation.nodes:
+        save_figure(draw_node_accuracies(evaluation.nodes), Path(folder) / "tree.png")
     plot_curves({"model": evaluation}, Path(folder))
     for attack in evaluation.attacks:
         path = Path(folder) / f"{file_stem(attack)}-examples.png"
@@ -31,17 +31,11 @@ def plot_evaluation(evaluation: Evaluation, folder: PathLike) -> None:
 def plot_curves(evaluations: Mapping[str, Evaluation], folder: Path) -> None:
     """One picture per threat, with a colour for each of several models that all faced it."""
     for attacks in zip(*(evaluation.attacks for evaluation in evaluations.values()), strict=True):
-        figure = _curves(dict(zip(evaluations, attacks, strict=True)))
+        figure = draw_curves(dict(zip(evaluations, attacks, strict=True)))
         save_figure(figure, folder / f"{file_stem(attacks[0])}-curve.png")
 
 
-def save_figure(figure: Figure, path: Path) -> None:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=110)
-    write_atomically(path, buffer.getvalue())
-
-
-def _curves(attacks: Mapping[str, Robustness]) -> Figure:
+def draw_curves(attacks: Mapping[str, Robustness]) -> Figure:
     figure = Figure(figsize=(6, 4), layout="constrained")
     axes, first = figure.subplots(), next(iter(attacks.values()))
     epsilon = first.threat.epsilon
@@ -55,7 +49,7 @@ def _curves(attacks: Mapping[str, Robustness]) -> Figure:
             (attack.certificates, "--", "proved"),
             (attack.estimates, ":", "radius estimate (not a certificate)"),
         ):
-            if sizes is not None:
+            if sizes is not None and not (style == ":" and len(attacks) > 1):
                 accuracy = 100 * (sizes > radii[:, None]).mean(axis=1)
                 axes.plot(radii, accuracy, style, color=colour, label=prefix + label)
         share, (low, high) = attack.robust_accuracy, attack.interval
@@ -83,15 +77,7 @@ def _examples(evaluation: Evaluation, attack: Robustness) -> Figure:
             attack.examples[row],
         )
         change = example - image
-        _show(top, image, f"image: {evaluation.labels[row]}")
-        _show(middle, example, f"answer: {attack.answers[row]}")
-        _show(
-            bottom, 0.5 + change / (2 * np.abs(change).max()), f"size {attack.distances[row]:.3g}"
-        )
+        show(top, image, f"image: {shortened(evaluation.labels[row], 12)}")
+        show(middle, example, f"answer: {shortened(attack.answers[row], 11)}")
+        show(bottom, 0.5 + change / (2 * np.abs(change).max()), f"size {attack.distances[row]:.3g}")
     return figure
-
-
-def _show(axes: Axes, image: NDArray[Any], title: str) -> None:
-    pixels = image[0] if len(image) == 1 else image.transpose(1, 2, 0)
-    axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
-    axes.set_title(title if len(title) <= 20 else title[:19] + "…", fontsize=8, parse_math=False)

@@ -5,33 +5,44 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rich.cells import cell_len
 
 from anasyn.progress import printable
 
 Record = Mapping[str, Any]
 
+MOST_NAMES = 12
+
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for number, title in enumerate(header):
-        table.add_column(title, justify="right" if number else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(width=None if Console().is_terminal else 1000).print(table)
+    """The first column is aligned left, and the others right."""
+    lines = [list(header), *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        rest = (gap + cell for gap, cell in zip(gaps[1:], line[1:], strict=True))
+        print(line[0] + gaps[0], *rest, sep="  ")
 
 
 def print_predictions(records: Sequence[Record]) -> None:
     forms = {"file": "{}", "label": "{}", "confidence": "{:.1%}", "rejected": "{}", "radius": "{}"}
     names = [name for name in forms if name in records[0]]
     print_table(names, ([forms[name].format(record[name]) for name in names] for record in records))
-    if "radius" in names:
-        print(
-            "\nNo change of L2 size below the radius, in the model's pixels, can alter the label."
-        )
+
+
+def print_tree(nodes: Sequence[tuple[Sequence[Any], Sequence[Any], str]]) -> None:
+    """Each of (left classes, right classes, note) under its parent. The root comes first."""
+    by_classes = {frozenset([*left, *right]): (left, right, note) for left, right, note in nodes}
+    waiting = [(nodes[0], 0)]
+    while waiting:
+        (left, right, note), depth = waiting.pop()
+        print(printable(f"{'    ' * depth}{_names(left)} / {_names(right)}  ({note})"))
+        waiting += [(by_classes[frozenset(s)], depth + 1) for s in (right, left) if len(s) > 1]
+
+
+def _names(classes: Sequence[Any]) -> str:
+    more = f" and {len(classes) - MOST_NAMES:,} more" * (len(classes) > MOST_NAMES)
+    return ", ".join(map(str, classes[:MOST_NAMES])) + more
 
 
 def to_csv(records: Sequence[Record]) -> bytes:
@@ -51,8 +62,15 @@ def print_evaluation(summary: Record) -> None:
     print(f"accuracy: {_share(summary['accuracy'], summary)}")
     print(
         f"speed: {summary['images_per_second']:,.0f} images/s, "
-        f"{summary['searches_per_image']:.3g} searches per image"
+        f"{summary['searches_per_image']:,.1f} searches per image"
     )
+    print(
+        f"rejected as none of the classes: {summary['rejected']:.2%}; "
+        f"calibration error: {summary['calibration_error']:.2%}"
+    )
+    if "nodes" in summary:
+        print("\nEach node's accuracy, on the images that its parent got right:")
+        print_tree([(node["left"], node["right"], _node(node)) for node in summary["nodes"]])
     for attack in summary["attacks"]:
         print(f"\n{_threat(attack)} robust accuracy: {_share(attack['robust_accuracy'], attack)}")
         if attack["proved_accuracy"] is not None:
@@ -75,7 +93,7 @@ def print_evaluation(summary: Record) -> None:
             print("  The true robust accuracy may be lower. Try --preset thorough.")
 
 
-def print_comparison(summaries: Sequence[Record]) -> None:
+def comparison_rows(summaries: Sequence[Record]) -> list[dict[str, str]]:
     def mean(record: Record, name: str) -> str:
         deviation = "" if record["deviation"] is None else f" ± {100 * record['deviation']:.1f}"
         return f"{record[name]:.1%}{deviation}{' (!)' if record.get('flagged') else ''}"
@@ -84,19 +102,27 @@ def print_comparison(summaries: Sequence[Record]) -> None:
         cells = {"method": summary["method"], "accuracy": mean(summary, "accuracy")}
         for attack in summary["attacks"]:
             proved = attack["proved_accuracy"]
-            cells[f"robust\n{_threat(attack)}"] = mean(attack, "robust_accuracy")
-            cells[f"proved\n{_threat(attack)}"] = "-" if proved is None else f"{proved:.1%}"
+            cells[f"robust {_threat(attack)}"] = mean(attack, "robust_accuracy")
+            cells[f"proved {_threat(attack)}"] = "-" if proved is None else f"{proved:.1%}"
         return cells | {
-            "searches": f"{summary['searches_per_image']:.3g}",
-            "images/s": f"{summary['images_per_second']:,.0f}",
+            "searches": f"{summary['searches_per_image']:.1f}",
+            "ms/image": f"{1000 / summary['images_per_second']:.3f}",
             "training": f"{summary['training_seconds']:,.0f} s",
         }
 
-    first = summaries[0]
-    print_table(list(row(first)), (list(row(summary).values()) for summary in summaries))
+    return [row(summary) for summary in summaries]
+
+
+def print_comparison(summaries: Sequence[Record]) -> None:
+    rows, first = comparison_rows(summaries), summaries[0]
+    print_table(list(rows[0]), (list(row.values()) for row in rows))
     print(f"\n{first['images']:,} test images; {first['attacks'][0]['images']:,} of them attacked.")
     if any(attack["flagged"] for summary in summaries for attack in summary["attacks"]):
         print("(!) A check for false robustness was flagged: see `anasyn evaluate --attack`.")
+
+
+def _node(node: Record) -> str:
+    return f"{node['accuracy']:.2%} of {node['images']:,}" if node["images"] else "no images"
 
 
 def _threat(attack: Record) -> str:

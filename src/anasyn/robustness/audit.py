@@ -2,14 +2,15 @@
 
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from anasyn.files import make_folder, read_tensors, write_atomically, write_tensors
+from anasyn import team
+from anasyn.files import make_folder, read_tensors, remove, write_atomically, write_tensors
 from anasyn.robustness.results import Evaluation, Robustness
 
 Block = dict[str, Tensor]
@@ -24,15 +25,19 @@ class Folder:
         if path:
             make_folder(path)
 
-    def resume(self, key: str, compute: Callable[[], Block]) -> Block:
-        """The block saved under `key`, a digest of all that it depends on; or else a new one."""
-        if self.path is None:
-            return compute()
-        file = self.path / f"block-{key}.checkpoint"
-        self.blocks.append(file)
-        if not file.exists():
-            write_tensors(file, "block", {}, compute())
-        return read_tensors(file, "block")[1]
+    def resume(self, tasks: Mapping[str, Callable[[], Block]]) -> Iterator[Block]:
+        """Each task's block, in order. A key is a digest of all that the block depends on."""
+        files = {key: self.path / f"block-{key}.checkpoint" for key in tasks} if self.path else {}
+        self.blocks += files.values()
+        saved = team.from_leader(
+            lambda: {key: read_tensors(f, "block")[1] for key, f in files.items() if f.exists()}
+        )
+        fresh = team.share([task for key, task in tasks.items() if key not in saved])
+        for key in tasks:
+            block = saved.get(key) or next(fresh)
+            if key in files and key not in saved:
+                write_tensors(files[key], "block", {}, block)
+            yield block
 
     def finish(self, evaluation: Evaluation) -> None:
         if self.path is None:
@@ -45,7 +50,7 @@ class Folder:
         summary = json.dumps(evaluation.summary(), indent=2)
         write_atomically(self.path / "summary.json", summary.encode())
         for file in self.blocks:
-            file.unlink(missing_ok=True)
+            remove(file)
 
 
 def file_stem(attack: Robustness) -> str:

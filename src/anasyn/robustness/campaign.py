@@ -42,16 +42,12 @@ class Campaign:
         self.checked = min(preset.checked, len(images))
 
     def run(self, threat: Threat, folder: Folder, *, progress: bool) -> Robustness:
-        blocks = []
-        for start in track(range(0, len(self.images), BLOCK), f"Attacking {threat}", show=progress):
-            compute = partial(self._block, threat, start)
-            # Nothing identifies a user's function from one run to the next.
-            blocks.append(
-                compute() if threat.attack else folder.resume(self._key(threat, start), compute)
-            )
-        findings = Findings(
-            *(torch.cat([b[name].cpu() for b in blocks]) for name in Findings._fields)
-        )
+        starts = range(0, len(self.images), BLOCK)
+        tasks = {self._key(threat, start): partial(self._block, threat, start) for start in starts}
+        # Nothing identifies a user's function from one run to the next.
+        results = (Folder(None) if threat.attack else folder).resume(tasks)
+        blocks = [next(results) for _ in track(starts, f"Attacking {threat}", show=progress)]
+        findings = Findings(*(torch.cat([b[name] for b in blocks]) for name in Findings._fields))
         survivors = sum(int(block["survivors"]) for block in blocks)
         signs = [
             checks.gradient_free(findings, self.checked),
@@ -63,7 +59,7 @@ class Campaign:
             self.images.unflatten(1, self.victim.shape),
             findings.distances.numpy() > 0,
         )
-        if threat.norm == "l2" and self.victim.redrawer and not self.victim.thresholded:
+        if threat.norm == "l2" and self.victim.redrawer and self.victim.redrawer.estimates_radius:
             estimates = correct * self.victim.redrawer.estimate_radius(images)
         if isinstance(model, Classifier) and threat.norm in model.CERTIFIED_NORMS:
             certificates = correct * model.certify(images, threat.norm)
@@ -86,7 +82,8 @@ class Campaign:
         )
         attack(verifier, self.preset, checked, self._pool)
         survivors = checks.survivors_at_huge_radius(verifier, checked, self.preset.steps)
-        return verifier.findings._asdict() | {"survivors": torch.tensor(survivors)}
+        found = {name: tensor.cpu() for name, tensor in verifier.findings._asdict().items()}
+        return found | {"survivors": torch.tensor(survivors)}
 
     @cached_property
     def _pool(self) -> tuple[Tensor, Tensor]:

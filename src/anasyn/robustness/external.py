@@ -11,24 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from anasyn.errors import AnasynError
 from anasyn.robustness.verifier import Verifier
 from anasyn.robustness.victim import Victim
 from anasyn.seeds import seed_for
 
 AUTOATTACK_NORMS = {"l1": "L1", "l2": "L2", "linf": "Linf"}
-
-
-def require_extra() -> None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            import foolbox  # noqa: F401
-            import pyautoattack  # noqa: F401
-    except ImportError as error:
-        raise AnasynError(
-            "The thorough preset needs git and the extra `attacks`. In anasyn's folder, run: "
-            'pip install ".[attacks]"'
-        ) from error
 
 
 def autoattack(verifier: Verifier, part: Literal["apgd", "fab", "square"], queries: int) -> None:

@@ -15,11 +15,11 @@ def latent_descent(verifier: Verifier, rows: Tensor, rivals: Tensor) -> None:
     """The attack of Schott et al.: move towards the rival's drawing, find it again, repeat."""
     model = verifier.victim.redrawer
     assert model
-    points, both = verifier.images[rows], torch.stack([verifier.targets[rows], rivals], dim=1)
+    points = verifier.images[rows]
     for _ in range(DESCENT_STEPS):
-        energies, drawings = model.redraw(points, both)
-        still_right = energies.diff() > -SLACK * model.calibration.temperature
-        points = points.lerp(drawings[:, 1], DESCENT_PACE * still_right)
+        duel = model.duel(points, verifier.targets[rows], rivals)
+        still_right = duel.margins[:, None] > -SLACK * model.calibration.temperature
+        points = points.lerp(duel.rival_pictures(), DESCENT_PACE * still_right)
     _bisect(verifier, "latent descent", rows, points)
 
 

@@ -1,11 +1,14 @@
 """Which attacks run, in what order and for how long."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from anasyn.errors import AnasynError
+from anasyn.classifiers.redrawer import Margins
+from anasyn.classifiers.tree import TreeClassifier
+from anasyn.errors import AnasynError, require
 from anasyn.robustness import external
 from anasyn.robustness.gradient_attacks import (
     SLACK,
@@ -51,7 +54,7 @@ def choose_preset(preset: str | Preset) -> Preset:
             raise AnasynError(f"There is no preset {preset!r}. Use {' or '.join(PRESETS)}.")
         preset = PRESETS[preset]
     if preset.exhaustive:
-        external.require_extra()
+        require("attacks", "foolbox", "pyautoattack")
     return preset
 
 
@@ -92,7 +95,13 @@ def attack(verifier: Verifier, preset: Preset, checked: int, pool: tuple[Tensor,
 def _pgd(verifier: Verifier, preset: Preset, checked: int) -> tuple[Tensor, Tensor]:
     """Every run within the fixed radius. Returns each image's nearest rival and best point."""
     others = verifier.clean_logits.scatter(1, verifier.targets[:, None], -torch.inf)
-    ranked = others.topk(min(preset.rivals, others.shape[1] - 1)).indices
+    model = verifier.victim.redrawer
+    scores = model.rank_rivals(others, verifier.targets) if model else others
+    # A tree has few rivals worth a run, and each is a node that must not be left out.
+    worthy = int((scores > -torch.inf).sum(1).max())
+    count = worthy if isinstance(model, TreeClassifier) else min(preset.rivals, worthy)
+    scores, ranked = scores.topk(max(1, count))
+    ranked = ranked.where(scores > -torch.inf, ranked[:, :1])
     best_rivals, best_points = ranked[:, 0].clone(), verifier.images.clone()
     lowest = torch.full_like(best_points[:, 0], torch.inf)
     nearest, least_kept = best_rivals.clone(), lowest.clone()
@@ -125,6 +134,8 @@ def _pgd(verifier: Verifier, preset: Preset, checked: int) -> tuple[Tensor, Tens
     for restart in range(preset.restarts):
         run("pgd", best_rivals, random_starts(verifier, torch.arange(len(ranked)), restart))
     run("pgd", None, best_points)  # the whole model, shortlist and all
+    for name, door in model.side_doors().items() if model else ():
+        _side_door(verifier, preset, name, door, best_rivals)
     if preset.exhaustive:
         run("smoothed pgd", None, verifier.images)
         run("smoothed pgd", best_rivals, best_points)
@@ -134,6 +145,22 @@ def _pgd(verifier: Verifier, preset: Preset, checked: int) -> tuple[Tensor, Tens
         run("smoothed pgd", best_rivals, verifier.images, checked)
     broken = verifier.findings.broken_by > 0
     return verifier.findings.answers.where(broken, nearest), best_points
+
+
+def _side_door(
+    verifier: Verifier, preset: Preset, name: str, door: Margins, rivals: Tensor
+) -> None:
+    """Mislead the search itself, and from there go on against the whole model."""
+    rows = verifier.standing()
+    if len(rows) == 0:
+        return
+    misleading = partial(
+        verifier.victim.gradients, targets=verifier.targets[rows], rivals=rivals[rows], door=door
+    )
+    points, radii = verifier.images[rows], verifier.radii(rows)
+    for gradients in (misleading, plain(verifier, rows, None)):
+        _, points = lower_margin(verifier, rows, gradients, points, radii, preset.steps)
+        verifier.submit(name, rows, points)
 
 
 def _own(verifier: Verifier) -> None:

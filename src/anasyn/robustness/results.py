@@ -8,18 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from anasyn.robustness.accuracy import NodeAccuracy, calibration_error, wilson_interval
 from anasyn.robustness.checks import Check
 from anasyn.robustness.threats import Threat
 
 CURVE_POINTS = 21
-
-
-def wilson_interval(share: float, count: int) -> tuple[float, float]:
-    """The 95% Wilson score interval of a proportion."""
-    pull = 1.959964**2 / count
-    spread = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    centre = share + pull / 2
-    return max(0.0, (centre - spread) / (1 + pull)), min(1.0, (centre + spread) / (1 + pull))
 
 
 @dataclass(frozen=True)
@@ -118,9 +111,13 @@ class Evaluation:
     images: NDArray[Any]
     labels: NDArray[Any]
     predictions: NDArray[Any]
+    confidences: NDArray[Any] | None
+    """None, like the next two, for a module that is not an anasyn classifier."""
+    rejected: NDArray[Any] | None
     searches_per_image: float | None
-    """None for a module that is not an anasyn classifier."""
     images_per_second: float
+    nodes: list[NodeAccuracy]
+    """A tree's, depth by depth."""
     attacks: list[Robustness]
 
     @property
@@ -133,11 +130,16 @@ class Evaluation:
 
     def summary(self) -> dict[str, Any]:
         """The document that `anasyn evaluate --json` prints."""
+        right, confidences = self.predictions == self.labels, self.confidences
         return {
             "images": len(self.labels),
             "accuracy": self.accuracy,
             "interval": self.interval,
+            "rejected": None if self.rejected is None else float(self.rejected.mean()),
+            "calibration_error": None
+            if confidences is None
+            else calibration_error(confidences, right),
             "searches_per_image": self.searches_per_image,
             "images_per_second": self.images_per_second,
             "attacks": [attack.summary() for attack in self.attacks],
-        }
+        } | ({"nodes": [asdict(node) for node in self.nodes]} if self.nodes else {})

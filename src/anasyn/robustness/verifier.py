@@ -31,6 +31,8 @@ ATTACKS = (
     "hop skip jump",
     "pointwise",
     "own",
+    "shortlist pgd",
+    "encoder pgd",
 )
 # A gradient averaged over noise is not the model's own: it is transferred from a smoothed copy.
 GRADIENT_FREE = {

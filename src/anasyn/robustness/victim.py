@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from anasyn.classifiers.flat import FlatClassifier
+from anasyn.classifiers.redrawer import Margins, Redrawer
 from anasyn.data.images import Shape
 
 
@@ -12,7 +12,7 @@ class Victim:
 
     def __init__(self, module: nn.Module, shape: Shape, batch_size: int) -> None:
         self.module, self.shape, self.batch_size = module, shape, batch_size
-        self.redrawer = module if isinstance(module, FlatClassifier) else None
+        self.redrawer = module if isinstance(module, Redrawer) else None
         self.thresholded = bool(self.redrawer and self.redrawer.config.binary)
 
     @torch.no_grad()
@@ -25,21 +25,29 @@ class Victim:
         return _margins(self.logits(images), targets, None)
 
     def gradients(
-        self, images: Tensor, targets: Tensor, rivals: Tensor | None, *, unrolled: bool = False
+        self,
+        images: Tensor,
+        targets: Tensor,
+        rivals: Tensor | None,
+        *,
+        unrolled: bool = False,
+        door: Margins | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The margins over `rivals`, or else over the best other class, and their gradients.
 
         A margin, because cross-entropy on large energies underflows and fakes robustness. With
-        `rivals`, a flat model runs only the two searches that matter.
+        `rivals`, our own models run only the searches that matter. A side `door` replaces
+        the margin with its own.
         """
         margins, gradients = [], []
         for rows in torch.arange(len(images)).split(self.batch_size):
             with torch.enable_grad():
                 batch = images[rows].requires_grad_()
-                if self.redrawer and rivals is not None:
-                    both = torch.stack([targets[rows], rivals[rows]], dim=1)
-                    energies = self.redrawer.redraw(batch, both, unrolled=unrolled).energies
-                    margin = energies.diff()[:, 0] / self.redrawer.calibration.temperature
+                if door and rivals is not None:
+                    margin = door(batch, targets[rows], rivals[rows])
+                elif self.redrawer and rivals is not None:
+                    duel = self.redrawer.duel(batch, targets[rows], rivals[rows], unrolled=unrolled)
+                    margin = duel.margins / self.redrawer.calibration.temperature
                 else:
                     chosen = None if rivals is None else rivals[rows]
                     margin = _margins(self.call(batch), targets[rows], chosen)

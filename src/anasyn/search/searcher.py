@@ -1,6 +1,8 @@
 """The search: for any list of (image, group) pairs, pick a start and descend."""
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -9,24 +11,35 @@ from anasyn.configs import Autoencoders
 from anasyn.generators.generator import Energy, Generator
 from anasyn.search.bank import Bank, check_bank_fits
 from anasyn.search.descent import adam, quasi_newton
-from anasyn.search.tiles import chunk_rows, map_tiles
+from anasyn.search.tiles import Pairs, bucketed, chunk_rows, map_tiles
+from anasyn.tensors import full_precision
 
 
-class Pairs(NamedTuple):
-    """Searches to run: image `images[i]` against group `groups[i]`."""
+class Found(NamedTuple):
+    """The best that is known so far. Tables are (targets, groups, ...)."""
 
-    images: Tensor
-    groups: Tensor
+    energies: Tensor
+    states: Tensor
+    searched: Tensor
+    """True where an entry is the end of a descent."""
+    searches: Tensor
+    """(targets,): the descents that were run."""
 
     @classmethod
-    def of(cls, groups: Tensor) -> "Pairs":
-        """Each image against the groups in its row of `groups` (images, count)."""
-        images = torch.arange(len(groups), device=groups.device)
-        return cls(images.repeat_interleave(groups.shape[1]), groups.flatten())
+    def unsearched(cls, energies: Tensor, states: Tensor) -> Self:
+        searched = torch.zeros_like(energies, dtype=torch.bool)
+        return cls(energies, states, searched, searched.sum(1))
+
+    def record(self, pairs: Pairs, energies: Tensor, states: Tensor) -> Self:
+        """Enter the results of these pairs' descents, in place."""
+        self.energies[pairs], self.states[pairs] = energies, states.detach()
+        self.searched[pairs] = True
+        self.searches.index_add_(0, pairs.images, torch.ones_like(pairs.images))
+        return self
 
 
 class Searcher(nn.Module):
-    """A generator with its bank. Images are flat, and a *state* is a latent, followed by its log
+    """A generator with its bank. Targets are flat, and a *state* is a latent, followed by its log
     standard deviations if the search fits variances.
     """
 
@@ -46,65 +59,105 @@ class Searcher(nn.Module):
         self.register_buffer("inverse_curvature", self._inverse_curvature(), persistent=False)
 
     @torch.no_grad()
-    def look_up(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The bank's energies (images, groups) and states (images, groups, state)."""
-        energies, states = self.bank.look_up(images)
-        if self.config.variances:
-            states = torch.cat([states, torch.full_like(states, self.START_LOG_DEVIATION)], dim=-1)
-        return energies, states
+    def look_up(self, targets: Tensor) -> Found:
+        """The bank's best entry for every group."""
+        with full_precision(targets):
+            energies, latents = self.bank.look_up(targets)
+        return Found.unsearched(energies, self._states(latents))
+
+    def nothing_found(self, targets: Tensor) -> Found:
+        latents = targets.new_zeros(len(targets), self.generator.groups, self.generator.latent_size)
+        return Found.unsearched(latents[..., 0].clone(), self._states(latents))
+
+    def starts(self, targets: Tensor, pairs: Pairs) -> Tensor:
+        """The bank's best entry for only these pairs."""
+        with full_precision(targets):
+            return self._states(self.bank.look_up_pairs(targets.detach(), pairs))
+
+    def search(self, targets: Tensor, pairs: Pairs, found: Found | None = None) -> Found:
+        """Look up and descend for only these pairs, and add them to `found`."""
+        found = found or self.nothing_found(targets)
+        return found.record(pairs, *self.descend(targets, pairs, self.starts(targets, pairs)))
 
     def descend(
-        self, images: Tensor, pairs: Pairs, starts: Tensor, *, warm_steps: int | None = None
+        self, targets: Tensor, pairs: Pairs, starts: Tensor, *, warm_steps: int | None = None
     ) -> tuple[Tensor, Tensor]:
         """Each pair's lowest energy, and the state that has it.
 
         `warm_steps` is for starts that were the optimum of a similar image: it takes that many
         quasi-Newton steps, and does not ask the encoder. Call this under `no_grad`, unless the
-        gradient through the unrolled descent is what you want.
+        gradient through the unrolled descent is what you want. Under autocast only the steps are
+        taken in reduced precision, and the energies returned are exact.
         """
-        config = self.config
-        encoders = self.generator.encoders if config.encoder and warm_steps is None else None
+        encoders = self.generator.encoders if self.config.encoder and warm_steps is None else None
         features = None
         if encoders and encoders.shared:
-            features = encoders.features(images[None], pairs.groups[:1])[0]
+            features = encoders.features(targets[None], pairs.groups[:1])[0]
+        compiled = self.config.compiled and not torch.is_grad_enabled()
+        descent = _compiled(targets.device.type) if compiled else Searcher._descend_tiles
 
         def search(groups: Tensor, tile: Tensor) -> tuple[Tensor, Tensor]:
+            tiles, rows = tile.shape
+            if compiled:
+                kept = bucketed(tiles, tile.device)
+                groups, tile = groups[kept], tile[kept][:, bucketed(rows, tile.device)]
             members = pairs.images[tile]
-            targets, states = images[members], starts[tile]
-            energy = self._energy(targets, groups)
+            some, guesses = targets[members], None
             if encoders:
-                seen = encoders.features(targets, groups) if features is None else features[members]
-                guesses = torch.cat(encoders.posterior(seen, groups), dim=-1)[
-                    ..., : states.shape[2]
-                ]
-                better = energy(guesses).energies < energy(states).energies
-                states = torch.where(better[..., None], guesses, states)
-            if config.descent == "adam" and warm_steps is None:
-                return adam(energy, states, energy(states), config.steps)
-            steps = config.steps if warm_steps is None else warm_steps
-            inverse = self.inverse_curvature[groups, None]
-            return quasi_newton(energy, states, energy(states), inverse, steps)
+                seen = encoders.features(some, groups) if features is None else features[members]
+                guesses = torch.cat(encoders.posterior(seen, groups), dim=-1).float()
+                guesses = guesses[..., : starts.shape[1]]
+            energies, states = descent(self, some, groups, starts[tile], guesses, warm_steps)
+            # A CUDA graph writes its next results over these.
+            return energies[:tiles, :rows].clone(), states[:tiles, :rows].clone()
 
-        energies, states = map_tiles(search, pairs.groups, self._rows(images))
+        energies, states = map_tiles(search, pairs.groups, self._rows(targets))
+        if torch.is_autocast_enabled(targets.device.type):
+            energies, _ = self.score(targets, pairs, states)
         return energies, states
 
-    def score(self, images: Tensor, pairs: Pairs, states: Tensor) -> tuple[Tensor, Tensor]:
+    def _descend_tiles(
+        self,
+        targets: Tensor,
+        groups: Tensor,
+        states: Tensor,
+        guesses: Tensor | None,
+        warm_steps: int | None,
+    ) -> tuple[Tensor, Tensor]:
+        """The hot loop. Nothing in it depends on a value, so the host never waits for a GPU."""
+        energy = self._energy(targets, groups)
+        if guesses is not None:
+            better = energy(guesses).energies < energy(states).energies
+            states = torch.where(better[..., None], guesses, states)
+        if self.config.descent == "adam" and warm_steps is None:
+            return adam(energy, states, energy(states), self.config.steps)
+        steps = self.config.steps if warm_steps is None else warm_steps
+        inverse = self.inverse_curvature[groups, None]
+        return quasi_newton(energy, states, energy(states), inverse, steps)
+
+    def score(self, targets: Tensor, pairs: Pairs, states: Tensor) -> tuple[Tensor, Tensor]:
         """Each pair's energy and drawing at its state. Training differentiates through this."""
 
         def evaluate(groups: Tensor, tile: Tensor) -> tuple[Tensor, Tensor]:
-            return self._energy(images[pairs.images[tile]], groups)(states[tile])[:2]
+            return self._energy(targets[pairs.images[tile]], groups)(states[tile])[:2]
 
-        energies, drawings = map_tiles(evaluate, pairs.groups, self._rows(images))
+        with full_precision(targets):
+            energies, drawings = map_tiles(evaluate, pairs.groups, self._rows(targets))
         return energies, drawings
 
-    def _energy(self, images: Tensor, groups: Tensor) -> Energy:
-        if self.config.variances:
-            return self.generator.variational_energy(images, groups)
-        return self.generator.energy(images, groups)
+    def _states(self, latents: Tensor) -> Tensor:
+        if not self.config.variances:
+            return latents
+        return torch.cat([latents, torch.full_like(latents, self.START_LOG_DEVIATION)], dim=-1)
 
-    def _rows(self, images: Tensor) -> int:
+    def _energy(self, targets: Tensor, groups: Tensor) -> Energy:
+        if self.config.variances:
+            return self.generator.variational_energy(targets, groups)
+        return self.generator.energy(targets, groups)
+
+    def _rows(self, targets: Tensor) -> int:
         draws = len(self.generator.noise) if self.config.variances else 1
-        return chunk_rows(images.shape[1] * draws, images.device)
+        return chunk_rows(self.generator.likelihood.drawn.pixels * draws, targets.device)
 
     def _inverse_curvature(self) -> Tensor:
         """Per group, the inverse of 2 J'J + prior, with J'J averaged over a few bank latents."""
@@ -122,3 +175,9 @@ class Searcher(nn.Module):
             inverse = nn.functional.pad(inverse, (0, size, 0, size))
             inverse[:, size:, size:] = identity / (2 * damping)
         return inverse
+
+
+@functools.cache
+def _compiled(device_type: str) -> Callable[..., tuple[Tensor, Tensor]]:
+    mode = "reduce-overhead" if device_type == "cuda" else None
+    return torch.compile(Searcher._descend_tiles, dynamic=True, mode=mode)

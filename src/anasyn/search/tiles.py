@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,9 +14,33 @@ PADDING_SHARE = 1 / 8
 """Starting another chunk costs about as much as drawing this share of a full one."""
 
 
+class Pairs(NamedTuple):
+    """Searches to run: image `images[i]` against group `groups[i]`."""
+
+    images: Tensor
+    groups: Tensor
+
+    @classmethod
+    def of(cls, groups: Tensor) -> "Pairs":
+        """Each image against the groups in its row of `groups` (images, count)."""
+        images = torch.arange(len(groups), device=groups.device)
+        return cls(images.repeat_interleave(groups.shape[1]), groups.flatten())
+
+    @classmethod
+    def where(cls, table: Tensor) -> "Pairs":
+        """The pairs whose entry in `table` (images, groups) is not zero."""
+        return cls(*table.nonzero().unbind(1))
+
+
 def chunk_rows(pixels: int, device: torch.device) -> int:
     """How many drawings of this size to make at once."""
     return max(16, (CPU_PIXELS if device.type == "cpu" else ACCELERATOR_PIXELS) // pixels)
+
+
+def bucketed(count: int, device: torch.device) -> Tensor:
+    """range(count), with its last repeated up to one of few lengths: each costs a CUDA graph."""
+    step = 2 ** max(0, count.bit_length() - 3)
+    return torch.arange(step * math.ceil(count / step), device=device).clamp(max=count - 1)
 
 
 def map_tiles(

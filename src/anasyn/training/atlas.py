@@ -9,7 +9,8 @@ from torch import Tensor
 
 from anasyn.classifiers.atlas import AtlasClassifier
 from anasyn.configs import Atlas
-from anasyn.data.distances import class_distance
+from anasyn.data.distances import SAMPLE, class_distance
+from anasyn.data.images import to_unit
 from anasyn.errors import AnasynError
 from anasyn.generators import certificate
 from anasyn.generators.charts import Charts, Solved, select
@@ -17,21 +18,25 @@ from anasyn.grouping.groups import Grouping
 from anasyn.training.batches import Sampler, augment
 from anasyn.training.calibration import calibrate
 from anasyn.training.chart_starts import start_charts
-from anasyn.training.defaults import fill, rounded, within
+from anasyn.training.defaults import augmentation, fill, rounded, within
+from anasyn.training.likelihoods import best_likelihood
 from anasyn.training.loop import optimise, round_to_half
 from anasyn.training.run import Run
 
 RADIUS_SHARE = 0.23
 """The default radius, as a share of the median distance from an image to another class."""
+CONTRAST_SHARE = 0.4
 MOST_DIMENSIONS = 144
 TANGENT_BUDGET = 20_000
 """Tangents over all charts."""
 
 
 def train_atlas(config: Atlas, run: Run) -> AtlasClassifier:
-    distance = max(class_distance(*run.train), 0.01)
-    config = resolve(config, run, distance)
-    charts = start_charts(config, run).to(run.device)
+    config = resolve(config, run)
+    charts = start_charts(config, run)
+    distance = max(_class_distance(config, charts, run), 0.01)
+    config = fill(config, radius=rounded(RADIUS_SHARE * distance))
+    charts.to(run.device)
     if config.updates:
         grouping = Grouping.flat(len(run.classes))
         sampler = Sampler(run.train.images.to(run.device), run.train.targets, grouping)
@@ -43,10 +48,23 @@ def train_atlas(config: Atlas, run: Run) -> AtlasClassifier:
     return model
 
 
-def resolve(config: Atlas, run: Run, distance: float) -> Atlas:
+def _class_distance(config: Atlas, charts: Charts, run: Run) -> float:
+    """With a free gain all classes meet at zero, and only contrast keeps them apart."""
+    if config.likelihood == "pixels":
+        return class_distance(*run.train)
+    sample = to_unit(run.train.images[:: math.ceil(len(run.train.images) / SAMPLE)]).flatten(1)
+    return CONTRAST_SHARE * float(((sample - charts.mean) @ charts.axes).norm(dim=1).median())
+
+
+def resolve(config: Atlas, run: Run) -> Atlas:
     """Fill in the settings that were left to the data."""
     images, classes = len(run.train.images), len(run.classes)
-    dimensions = config.dimensions or min(MOST_DIMENSIONS, run.shape.pixels)
+    if run.start and config.likelihood not in (None, "pixels"):
+        raise AnasynError("An atlas that starts from a model has the likelihood pixels.")
+    likelihood = config.likelihood or ("pixels" if run.start else best_likelihood(run.train))
+    # With a free gain, the subspace must leave out what is to cost nothing.
+    roomy = run.shape.pixels if likelihood == "pixels" else math.ceil(run.shape.pixels / 3)
+    dimensions = config.dimensions or min(MOST_DIMENSIONS, roomy)
     rank = config.rank or within(1, min(dimensions // 5, max(8, TANGENT_BUDGET // classes)), 24)
     if not rank <= dimensions <= run.shape.pixels:
         raise AnasynError(
@@ -56,10 +74,11 @@ def resolve(config: Atlas, run: Run, distance: float) -> Atlas:
     each = min(round(math.sqrt(images / classes) / 2.5), TANGENT_BUDGET // (classes * rank))
     return fill(
         config,
+        likelihood=likelihood,
         dimensions=dimensions,
         rank=rank,
+        augment=augmentation(images, classes),
         charts=within(1, each, 30),
-        radius=rounded(RADIUS_SHARE * distance),
         updates=within(200, 100 * round(images**0.72 / 100), 4000),
     )
 
@@ -87,7 +106,7 @@ class CertificateObjective:
     def __call__(self, progress: float, rng: torch.Generator) -> Iterator[Tensor]:
         while True:
             groups, tiles = self.sampler.draw(rng)
-            images = augment(tiles.flatten(0, 1), self.config.augment, rng).flatten(1)
+            images = augment(tiles.flatten(0, 1), self.config.augment or 0, rng).flatten(1)
             yield self._loss(images, groups.repeat_interleave(tiles.shape[1]).to(images.device))
 
     def _loss(self, images: Tensor, targets: Tensor) -> Tensor:
@@ -96,11 +115,12 @@ class CertificateObjective:
         with torch.no_grad():
             contest = certificate.contest(solved, points, charts.each, targets)
         nearest = contest.margins.argmin(dim=1)
-        own, rival = (
-            solved.energies_of(torch.stack([contest.own, nearest]), points) / self.distance**2
-        )
+        unit: Tensor | float = self.distance**2
+        if self.config.likelihood != "pixels":
+            unit = CONTRAST_SHARE**2 * points.square().sum(1) + 1e-3 * unit
+        own, rival = solved.energies_of(torch.stack([contest.own, nearest]), points) / unit
         # A chart's offset must not pay for its drawing.
-        drawing_error = own - select(solved.offsets, contest.own) / self.distance**2
+        drawing_error = own - select(solved.offsets, contest.own) / unit
         loss: Tensor = (
             F.softplus((own - rival) / self.MARGIN_UNIT) + self.REDRAWING_WEIGHT * drawing_error
         ).mean()

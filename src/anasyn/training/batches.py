@@ -7,22 +7,26 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from anasyn import team
 from anasyn.data.images import to_unit
 from anasyn.grouping.groups import Grouping
 
 
 class Batch(NamedTuple):
     groups: Tensor
-    """(tiles,), no group twice."""
+    """(tiles,)."""
     images: Tensor
     """(tiles, rows, channels, height, width)."""
 
 
 class Sampler:
-    """Draws a group, one of its classes, then an image: classes weigh alike whatever their size."""
+    """Draws a group, one of its classes, then an image: classes weigh alike whatever their size.
+
+    A group of many classes has more to learn, and gets tiles in proportion.
+    """
 
     IMAGES = 240
-    MOST_GROUPS = 60
+    MOST_TILES = 60
 
     def __init__(self, images: Tensor, targets: Tensor, grouping: Grouping) -> None:
         self.images = images
@@ -30,11 +34,15 @@ class Sampler:
         self.order = targets.argsort(stable=True)
         self.counts = targets.bincount()
         self.starts = self.counts.cumsum(0) - self.counts
-        self.tiles = min(len(grouping), self.MOST_GROUPS)
-        self.rows = max(2, min(self.IMAGES, len(images)) // self.tiles)
+        sizes = self.membership.sum(1)
+        self.slots = torch.repeat_interleave((sizes / sizes.min()).round().long())
+        self.tiles = min(len(self.slots), self.MOST_TILES)
+        self.rows = max(2, min(self.IMAGES, len(images)) // (self.tiles * team.size()))
 
     def draw(self, rng: torch.Generator) -> Batch:
-        groups = torch.randperm(len(self.membership), generator=rng)[: self.tiles].sort().values
+        groups = self.slots[
+            torch.randperm(len(self.slots), generator=rng)[: self.tiles].sort().values
+        ]
         classes = self.membership[groups].multinomial(self.rows, replacement=True, generator=rng)
         places = torch.randint(2**62, classes.shape, generator=rng) % self.counts[classes]
         chosen = self.order[self.starts[classes] + places]

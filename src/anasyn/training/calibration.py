@@ -9,12 +9,14 @@ from torch import Tensor
 
 from anasyn.classifiers.base import Classifier
 from anasyn.classifiers.calibration import Calibration
+from anasyn.generators.likelihoods import FreeGain
 from anasyn.seeds import stream
 from anasyn.training.run import Run
 
 KEPT_SHARE = 0.995
 """The share of ordinary images that the threshold should not reject."""
 ENOUGH_IMAGES = round(1 / (1 - KEPT_SHARE))
+MOST_UNDRAWN = 0.9
 SCALE_PRIOR = 200.0
 """Keeps binary ABS's log scales near 0 when there are few images to set them from."""
 
@@ -37,6 +39,8 @@ def calibrate(model: Classifier, run: Run, *, scales: bool = False) -> Calibrati
 
     def fit(factors: Tensor | float) -> Calibration:
         threshold = max(_threshold((sample * factors).amin(dim=1)) for sample in samples)
+        if isinstance(model.likelihood, FreeGain):  # a gain of zero draws any image this well
+            threshold = min(threshold, MOST_UNDRAWN * FreeGain.LENGTH**2)
         return _with_temperature(threshold, energies * factors, targets, weights)
 
     if not scales:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from anasyn import team
 from anasyn.errors import AnasynError
 from anasyn.files import check_writable, read_tensors, write_tensors
 
@@ -27,9 +28,12 @@ class Checkpoint:
 
     def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> int:
         """Load the saved state, if there is one, and return the number of finished rounds."""
-        if not self.path.exists():
+        saved = team.from_leader(
+            lambda: read_tensors(self.path, "checkpoint") if self.path.exists() else None
+        )
+        if saved is None:
             return 0
-        header, tensors = read_tensors(self.path, "checkpoint")
+        header, tensors = saved
         self._check_identity(header)
         weights: dict[str, Tensor] = {}
         moments: dict[int, dict[str, Tensor]] = defaultdict(dict)

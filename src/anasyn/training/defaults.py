@@ -13,6 +13,11 @@ def fill(config: Settings, **chosen: Any) -> Settings:
     return replace(config, **{k: v for k, v in chosen.items() if getattr(config, k) is None})
 
 
+def augmentation(images: int, classes: int) -> float:
+    """The fewer images a class has, the more of its variety must be made up."""
+    return 0.5 if images >= 200 * classes else 1.0
+
+
 def rounded(value: float) -> float:
     """To two digits, so that a model's file shows a number that a person would type."""
     return float(f"{value:.2g}")

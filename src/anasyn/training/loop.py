@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from anasyn import team
 from anasyn.errors import AnasynError
 from anasyn.progress import notify, track
 from anasyn.seeds import stream
@@ -28,7 +29,11 @@ LARGEST_WEIGHT = 300.0
 def optimise(
     network: nn.Module, objective: Objective, run: Run, *, updates: int, learning_rate: float
 ) -> None:
-    """Minimise `objective` with Adam. The rate rises, holds, then falls in a line to zero."""
+    """Minimise `objective` with Adam. The rate rises, holds, then falls in a line to zero.
+
+    Each process of a team draws its own share of a batch, and they average their gradients.
+    """
+    team.follow_leader(network.state_dict().values())
     optimiser = torch.optim.Adam(network.parameters(), betas=(0.9, 0.99), fused=True)
     checkpoint, progress = run.checkpoint, run.progress
     rounds = math.ceil(updates / ROUND)
@@ -37,7 +42,7 @@ def optimise(
         notify(f"Continuing from update {min(finished * ROUND, updates):,} of {updates:,}.")
     for number in track(range(finished, rounds), "Training", show=progress):
         first = number * ROUND
-        losses = objective(first / updates, stream(run.seed, "round", number))
+        losses = objective(first / updates, stream(run.seed, "round" + "'" * team.rank(), number))
         for update, loss in enumerate(itertools.islice(losses, min(ROUND, updates - first)), first):
             done = (update + 0.5) / updates
             rate = learning_rate * min(done / WARM_UP, 1, (1 - done) / DECAY)
@@ -45,7 +50,9 @@ def optimise(
             optimiser.zero_grad()
             with _repeatable(run.device):
                 loss.backward()
+            team.average([w.grad for w in network.parameters() if w.grad is not None])
             optimiser.step()
+        team.follow_leader(network.state_dict().values())  # batch norm's statistics drift apart
         _check_health(network, loss, update, learning_rate)
         if checkpoint:
             checkpoint.save_if_due(network, optimiser, number + 1)

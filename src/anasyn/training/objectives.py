@@ -10,10 +10,10 @@ from torch import Tensor
 
 from anasyn.configs import Autoencoders
 from anasyn.generators.generator import Generator
-from anasyn.generators.likelihoods import squared_error, threshold
 from anasyn.generators.priors import gaussian_divergence
 from anasyn.grouping.groups import Grouping
-from anasyn.search.searcher import Pairs, Searcher
+from anasyn.search.searcher import Searcher
+from anasyn.search.tiles import Pairs
 from anasyn.training.batches import Sampler, augment
 
 
@@ -43,79 +43,83 @@ class AutoencoderObjective:
         if self.config.discriminative and progress >= self.DISCRIMINATIVE_FROM:
             bank = max(8, self.BANK_BUDGET // len(self.grouping))
             quick = replace(
-                self.config, bank=bank, steps=self.STEPS, descent="newton", encoder=False
+                self.config,
+                bank=bank,
+                steps=self.STEPS,
+                descent="newton",
+                encoder=bool(self.config.warp),
+                compiled=False,
             )
             searcher = Searcher(self.generator.eval(), quick)
         while True:
             groups, tiles = self.sampler.draw(rng)
-            images = augment(tiles.flatten(0, 1), self.config.augment, rng).flatten(1)
+            images = augment(tiles.flatten(0, 1), self.config.augment or 0, rng).flatten(1)
+            groups, targets = groups.to(images.device), self.generator.likelihood.targets(images)
             self.generator.train()
-            loss = self._generative(
-                self._prepare(images).unflatten(0, tiles.shape[:2]), groups, rng
-            )
+            loss = self._generative(targets.unflatten(0, tiles.shape[:2]), groups, rng)
             if searcher:
                 self.generator.eval()
                 owners = groups.repeat_interleave(tiles.shape[1])
-                loss = loss + self._discriminative(searcher, images, owners)
+                loss = loss + self._discriminative(searcher, images, targets, owners)
             yield loss
 
-    def _prepare(self, images: Tensor) -> Tensor:
-        return threshold(images) if self.config.binary else images
-
-    def _generative(self, images: Tensor, groups: Tensor, rng: torch.Generator) -> Tensor:
-        generator, groups = self.generator, groups.to(images.device)
-        assert generator.encoders
-        means, log_deviations = generator.encoders(images, groups)
+    def _generative(self, targets: Tensor, groups: Tensor, rng: torch.Generator) -> Tensor:
+        generator = self.generator
+        means, log_deviations = generator.encode(targets, groups)
         noise, samples = torch.randn(2, *means.shape, generator=rng).to(means.device)
-        latents = means + log_deviations.exp() * noise
-        errors, _ = squared_error(generator.decoders.select(groups)(latents)[0], images)
+        latents = generator.used(means + log_deviations.exp() * noise, groups)
+        errors = generator.likelihood.fit(generator.decode(groups)(latents)[0], targets).errors
         loss = errors.mean() / generator.prior_weight  # in nats, like every other term
         if self.config.kl:
             loss = loss + gaussian_divergence(means, log_deviations).mean()
-        if generator.discriminator:
-            # Each of these two terms reaches only its own player's weights.
-            loss = loss + generator.discriminator.select(groups)(latents)[0].mean()
-            loss = loss + generator.discriminator.loss(samples, latents, groups)
-        return loss
+        return loss + self._on_latents(latents, generator.used(samples, groups), groups)
 
-    def _discriminative(self, searcher: Searcher, originals: Tensor, owners: Tensor) -> Tensor:
+    def _on_latents(self, latents: Tensor, samples: Tensor, groups: Tensor) -> Tensor | float:
+        """The adversarial game. Each of its two terms reaches only its own player's weights."""
+        discriminator = self.generator.discriminator
+        if not discriminator:
+            return 0.0
+        fooling = discriminator.select(groups)(latents)[0].mean()
+        return fooling + discriminator.loss(samples, latents, groups)
+
+    def _discriminative(
+        self, searcher: Searcher, images: Tensor, targets: Tensor, owners: Tensor
+    ) -> Tensor:
         """Cross-entropy between the searched energies of each image's group and its nearest rival.
 
         At a latent that minimises the energy, the gradient through the search is zero, so the
         search itself runs without gradients.
         """
-        images = self._prepare(originals)
-        rivals = self.grouping.rivals(owners).to(images.device)
-        owners = owners.to(images.device)
-        energies, starts = searcher.look_up(images)
+        rivals = self.grouping.rivals(owners.cpu()).to(images.device)
+        energies, starts, *_ = searcher.look_up(targets)
         contenders = torch.stack([owners, energies.where(rivals, math.inf).argmin(dim=1)], dim=1)
         margins = energies.gather(1, contenders).diff()[:, 0]
         hard = margins.topk(math.ceil(self.HARD_SHARE * len(images)), largest=False).indices
-        images, pairs = images[hard], Pairs.of(contenders[hard])
+        targets, pairs = targets[hard], Pairs.of(contenders[hard])
         with torch.no_grad():
-            _, states = searcher.descend(images, pairs, starts[hard][pairs])
-        energies, drawings = searcher.score(images, pairs, states)
+            _, states = searcher.descend(targets, pairs, starts[hard[pairs.images], pairs.groups])
+        energies, drawings = searcher.score(targets, pairs, states)
         loss = self.DISCRIMINATIVE_WEIGHT * F.softplus(-self._margins(energies)).mean()
         if self.config.attack_radius:
-            images, states = self._attack(searcher, originals[hard], pairs, states, drawings)
+            targets = self._attacked(images[hard], drawings.detach())
+            with torch.no_grad():
+                _, states = searcher.descend(targets, pairs, states, warm_steps=self.STEPS)
             # A bounded loss: many of these examples are lost for good, and chasing them costs more
             # robustness on the rest than it gains.
-            margins = self._margins(searcher.score(images, pairs, states)[0])
+            margins = self._margins(searcher.score(targets, pairs, states)[0])
             loss = loss + self.ATTACK_WEIGHT * torch.sigmoid(-margins).mean()
         return loss
 
     def _margins(self, energies: Tensor) -> Tensor:
         return energies.view(-1, 2).diff() / (self.TEMPERATURE * self.generator.prior_weight)
 
-    @torch.no_grad()
-    def _attack(
-        self, searcher: Searcher, images: Tensor, pairs: Pairs, states: Tensor, drawings: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Move each image from its own group's drawing towards its rival's, and search on."""
-        direction = drawings.unflatten(0, (-1, 2)).diff(dim=1)[:, 0]
+    def _attacked(self, images: Tensor, drawings: Tensor) -> Tensor:
+        """The targets of images moved from their own group's drawing towards their rival's."""
+        targets = self.generator.likelihood.targets
+        towards = drawings.unflatten(0, (-1, 2)).diff(dim=1)[:, 0]
+        (direction,) = torch.func.vjp(targets, images)[1](towards)
         if self.config.binary:  # a threshold is a defence in Linf, and none in L2
             direction = direction.sign()
         else:
             direction = F.normalize(direction * torch.where(direction > 0, images < 1, images > 0))
-        images = self._prepare((images + self.config.attack_radius * direction).clamp(0, 1))
-        return images, searcher.descend(images, pairs, states, warm_steps=self.STEPS)[1]
+        return targets((images + self.config.attack_radius * direction).clamp(0, 1))

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from anasyn.classifiers.base import Classifier
-from anasyn.classifiers.flat import FlatClassifier
+from anasyn.classifiers.redrawer import Redrawer
 from anasyn.configs import Config
-from anasyn.data.images import Shape
+from anasyn.data.images import LONGEST_SIDE, Shape
 from anasyn.data.labels import find_classes
 from anasyn.data.splits import Split
 from anasyn.errors import AnasynError
@@ -20,7 +20,6 @@ from anasyn.training.checkpoints import Checkpoint
 
 VALIDATION_SHARE = 0.1
 MOST_VALIDATION_IMAGES = 3000
-LONGEST_SIDE = 128
 
 
 class Examples(NamedTuple):
@@ -38,7 +37,7 @@ class Run:
     device: torch.device
     checkpoint: Checkpoint | None = None
     progress: bool = False
-    start: FlatClassifier | None = None
+    start: Redrawer | None = None
     """A trained model to start from."""
 
     @classmethod
@@ -58,14 +57,16 @@ class Run:
         if max(data.shape) > LONGEST_SIDE:
             raise AnasynError(
                 f"The images are {data.shape}, and the limit is {LONGEST_SIDE} pixels a side. "
-                "Shrink them: these classifiers work best up to 64."
+                "Shrink them (--size): these classifiers work best up to 64."
             )
         if start is not None and not (
-            isinstance(start, FlatClassifier)
+            isinstance(start, Redrawer)
+            and start.can_start_atlas
             and (start.shape, start.classes.tolist()) == (data.shape, classes.tolist())
         ):
             raise AnasynError(
-                "start must be an abs or eabs model of the same classes and image size."
+                "start must be an abs, eabs, tree or latent model of the same classes and image "
+                "size, with the likelihood pixels."
             )
         kept, held = data.hold_out(min(VALIDATION_SHARE, MOST_VALIDATION_IMAGES / len(data)), seed)
         train, validation = (

@@ -1,21 +1,19 @@
-"""Data sets on disk. A reader returns the training split and, if there is one, the test split."""
+"""Data sets that are arrays on disk: npz, idx and SVHN's .mat files."""
 
 import gzip
 import math
 import re
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from anasyn.data.sources import Source, check_bytes, reading
 from anasyn.data.splits import Split
 from anasyn.errors import AnasynError
 
+IDX_ENDING = r"[-_.]idx\d-ubyte(\.gz)?"
 NPZ_KEYS = (
     ("x_{}", "y_{}"),
     ("{}_x", "{}_y"),
@@ -25,29 +23,34 @@ NPZ_KEYS = (
 )
 
 
-def read_npz(path: Path) -> tuple[Split, Split | None]:
+def read_npz(path: Path) -> Source:
     """Arrays named as in `NPZ_KEYS`, in any letter case, and optionally `class_names`."""
-    with _reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+    with reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        assert archive.zip
+        check_bytes(sum(entry.file_size for entry in archive.zip.infolist()))
         arrays = {name.lower(): archive[name] for name in archive.files}
 
-    def split(images: str, labels: str) -> Split:
+    def split(keys: list[str], groups: str) -> Split:
+        images, labels = keys
         if images not in arrays or labels not in arrays:
             raise AnasynError(f"it needs both {images} and {labels}.")
-        return Split.of(arrays[images], _named(arrays[labels], arrays.get("class_names")))
+        labelled = named(arrays[labels], arrays.get("class_names"))
+        return Split.of(arrays[images], labelled, groups=arrays.get(groups))
 
-    with _reading(path):
+    with reading(path):
         for keys in NPZ_KEYS:
             train, test = ([key.format(part) for key in keys] for part in ("train", "test"))
             if train[0] in arrays:
                 has_test = test != train and not arrays.keys().isdisjoint(test)
-                return split(*train), split(*test) if has_test else None
+                groups = "groups" if test == train else "groups_train"
+                return split(train, groups), split(test, "groups_test") if has_test else None
         raise AnasynError(
             f"it has the arrays {', '.join(arrays) or '(none)'}, but needs x_train and y_train "
             "(x_test and y_test are optional), or images and labels."
         )
 
 
-def _named(labels: NDArray[Any], names: NDArray[Any] | None) -> NDArray[Any]:
+def named(labels: NDArray[Any], names: NDArray[Any] | None) -> NDArray[Any]:
     if names is None or labels.dtype.kind in "US":
         return labels
     if not np.isin(labels, np.arange(len(names))).all():
@@ -57,11 +60,11 @@ def _named(labels: NDArray[Any], names: NDArray[Any] | None) -> NDArray[Any]:
     return np.asarray(names[labels.astype(int)])
 
 
-def read_idx_folder(folder: Path) -> tuple[Split, Split | None]:
+def read_idx_folder(folder: Path) -> Source:
     """Files named like MNIST's, gzipped or not."""
 
     def find(part: str, kind: str) -> Path | None:
-        pattern = re.compile(rf"(?!\.)(.*[-_])?({part})[-_]{kind}[-_.]idx\d-ubyte(\.gz)?", re.I)
+        pattern = re.compile(rf"(?!\.)(.*[-_])?({part})[-_]{kind}{IDX_ENDING}", re.I)
         found = sorted(p for p in folder.iterdir() if p.is_file() and pattern.fullmatch(p.name))
         if len({path.name.lower().removesuffix(".gz") for path in found}) > 1:
             names = " and ".join(path.name for path in found[:2])
@@ -72,7 +75,7 @@ def read_idx_folder(folder: Path) -> tuple[Split, Split | None]:
         images, labels = find(part, "images"), find(part, "labels")
         if images and labels:
             arrays = _read_idx(images), _read_idx(labels)
-            with _reading(folder):
+            with reading(folder):
                 return Split.of(*arrays)
         if alone := images or labels:
             raise AnasynError(f"{alone} has no {'labels' if images else 'images'} file beside it.")
@@ -85,28 +88,34 @@ def read_idx_folder(folder: Path) -> tuple[Split, Split | None]:
 
 
 def _read_idx(path: Path) -> NDArray[np.uint8]:
-    with _reading(path):
-        content = path.read_bytes()
-        if path.suffix.lower() == ".gz":
-            content = gzip.decompress(content)
-        if len(content) < 4 or content[:3] != b"\0\0\x08":
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    with reading(path), opener(path, "rb") as file:
+        magic = file.read(4)
+        if len(magic) < 4 or magic[:3] != b"\0\0\x08":
             raise AnasynError("it is not an idx file of unsigned bytes.")
-        shape = np.frombuffer(content, ">u4", count=content[3], offset=4).tolist()
-        values = np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape))
-        if len(values) != math.prod(shape):
+        shape = np.frombuffer(file.read(4 * magic[3]), ">u4", count=magic[3]).tolist()
+        check_bytes(promised := math.prod(shape))
+        values = np.frombuffer(file.read(promised + 1), np.uint8)
+        if len(values) != promised:
+            found = "more" if len(values) > promised else f"{len(values):,}"
             raise AnasynError(
-                f"it is truncated or damaged: its header promises {math.prod(shape):,} values, "
-                f"and it has {len(values):,}."
+                f"it is truncated or damaged: its header promises {promised:,} values, "
+                f"and it has {found}."
             )
         return values.reshape(shape)
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    """Name `path` in whatever goes wrong."""
-    try:
-        yield
-    except AnasynError as error:
-        raise AnasynError(f"{path}: {error}") from error
-    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        raise AnasynError(f"{path} is truncated or unreadable ({error}).") from error
+def read_mat(path: Path) -> Split:
+    """SVHN's layout: X is (height, width, channels, images), and the label 10 is the digit 0."""
+    import scipy.io
+
+    with reading(path, scipy.io.matlab.MatReadError, NotImplementedError, IndexError):
+        shapes = {name: shape for name, shape, _ in scipy.io.whosmat(path)}
+        if len(shapes.get("X", ())) != 4 or "y" not in shapes:
+            raise AnasynError("it needs X (height, width, channels, images) and y, as SVHN has.")
+        check_bytes(math.prod(shapes["X"]))
+        arrays = scipy.io.loadmat(path, variable_names=("X", "y"))
+        labels = arrays["y"].ravel()
+        if np.isin(labels, range(1, 11)).all():
+            labels = labels.astype(int) % 10
+        return Split.of(arrays["X"].transpose(3, 2, 0, 1), labels)

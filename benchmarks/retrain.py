@@ -1,0 +1,40 @@
+"""Retrain the shipped models in place: all of them, or those named."""
+
+from pathlib import Path
+
+import cyclopts
+
+import anasyn
+from anasyn import ABS, EABS, Atlas, Code, Latent, Tree
+from benchmarks.common import RUNS, print_machine, print_row, seconds
+
+RECIPES = {
+    "mnist-abs": ABS(),
+    "mnist-abs-binary": ABS(binary=True, discriminative=True, attack_radius=0.3, updates=5000),
+    "mnist-eabs": EABS(attack_radius=1.6),
+    "mnist-tree": Tree(),
+    "mnist-code": Code(),
+    "mnist-latent": Latent(),
+    "mnist-atlas": Atlas(),
+}
+
+
+def main(*names: str, out: Path = Path("src/anasyn/models")) -> None:
+    """If it is stopped, the same command continues the model that it had reached."""
+    print_machine()
+    RUNS.mkdir(exist_ok=True)
+    train = anasyn.load_data("mnist").train
+    print_row("model", "minutes", header=True)
+    for name in names or RECIPES:
+
+        def retrain(name: str = name) -> None:
+            checkpoint = RUNS / f"{name}.checkpoint"
+            model = anasyn.fit(train.images, train.labels, RECIPES[name], checkpoint=checkpoint)
+            model.save(out / f"{name}.safetensors")
+            checkpoint.unlink(missing_ok=True)
+
+        print_row(name, f"{seconds(retrain) / 60:.0f}")
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)

@@ -1,0 +1,64 @@
+"""Image files in, and one record for each out."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from anasyn.classifiers.base import Classification, Classifier
+from anasyn.data.folders import pictures_in
+from anasyn.data.images import in_batches
+from anasyn.errors import AnasynError
+from anasyn.progress import track
+
+INVERTED_SHARE = 0.5
+"""A rejected image is probably a negative if its negative has under this share of its energy."""
+
+
+def list_pictures(paths: Sequence[Path]) -> list[Path]:
+    """With each folder replaced by the pictures in it."""
+    if not paths:
+        raise AnasynError("Name at least one image file or folder after the model.")
+    files = [file for path in paths for file in (pictures_in(path) if path.is_dir() else [path])]
+    if not files:
+        raise AnasynError(f"{paths[0]} has no images.")
+    return files
+
+
+def predict_files(
+    model: Classifier, files: Sequence[Path], *, invert: bool
+) -> list[dict[str, Any]]:
+    """Only one batch of pixels is in memory at a time."""
+    count, batches = in_batches(files, model.shape, model.batch_size)
+    names, records = iter(files), []
+    for _ in track(range(count), "Classifying", show=True):
+        images = 1 - next(batches) if invert else next(batches)
+        result = model.classify(images)
+        columns = {
+            "label": result.labels.tolist(),
+            "confidence": result.confidence.tolist(),
+            "rejected": result.rejected.tolist(),
+            "looks_inverted": looks_inverted(model, images, result).tolist(),
+            "energy": result.energies.min(axis=1).tolist(),
+            "searches": result.searches.tolist(),
+        }
+        if model.CERTIFIED_NORMS:  # rounded down, so that what is shown is still proved
+            columns["radius"] = [math.floor(1000 * r) / 1000 for r in model.certify(images)]
+        for row in zip(*columns.values(), strict=True):
+            records.append({"file": str(next(names))} | dict(zip(columns, row, strict=True)))
+    return records
+
+
+def looks_inverted(model: Classifier, images: Tensor, result: Classification) -> NDArray[Any]:
+    """Which rejected images the model would redraw far better with light and dark swapped."""
+    swapped = model.classify(1 - images[torch.from_numpy(result.rejected)]).energies.min(axis=1)
+    inverted = np.zeros_like(result.rejected)
+    inverted[result.rejected] = swapped < INVERTED_SHARE * result.energies[result.rejected].min(
+        axis=1
+    )
+    return inverted

@@ -1,0 +1,124 @@
+"""One decoder and one latent space for all classes, under a mixture prior (thesis 3.1 and 3.2)."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from anasyn.configs import Latent
+from anasyn.data.images import Shape
+from anasyn.generators.decoders import Decode, Drawn
+from anasyn.generators.generator import Generator
+from anasyn.generators.priors import Cost, Discriminator, Penalty
+from anasyn.seeds import stream
+from anasyn.tensors import dot
+
+REPULSION_STEPS = 100
+
+
+class SharedGenerator(Generator):
+    """p(z | y) is a unit Gaussian about the class's mean, and z belongs to the nearest mean.
+
+    A group here is only a frame of reference: its latents are measured from its class's mean. The
+    decoder and the penalty see z itself, so a descent is free to end in another class's region.
+    """
+
+    MOST_PRIVATE_DISCRIMINATORS = 100
+    """With more classes, the discriminators differ only in their biases."""
+
+    means: Tensor
+
+    def __init__(self, config: Latent, classes: int, shape: Shape, seed: int = 0) -> None:
+        super().__init__(config, 1, shape, seed)
+        self.groups, self.regulariser = classes, config.regulariser
+        if config.discriminator:
+            shared = classes > self.MOST_PRIVATE_DISCRIMINATORS
+            rng = stream(seed, "discriminator")
+            self.discriminator = Discriminator(classes, self.latent_size, rng, shared=shared)
+        self.register_buffer("means", torch.zeros(classes, self.latent_size))
+
+    def locate(self, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The encoder's z for targets (images, pixels), and its log standard deviations."""
+        means, log_deviations = super().encode(targets[None], self._only)
+        return means[0], log_deviations[0]
+
+    def log_likelihoods(self, points: Tensor) -> Tensor:
+        """log p(z | y) for each class, (..., classes)."""
+        squares = dot(points, points)[..., None] + dot(self.means, self.means)
+        return points @ self.means.T - (squares + self.latent_size * math.log(2 * math.pi)) / 2
+
+    def encode(self, targets: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+        points, log_deviations = (
+            part.unflatten(0, targets.shape[:2]) for part in self.locate(targets.flatten(0, 1))
+        )
+        return points - self.means[groups, None], log_deviations
+
+    def decode(self, groups: Tensor) -> Decode:
+        decode, origins = super().decode(self._only), self.means[groups, None]
+
+        def from_origins(latents: Tensor) -> Drawn:
+            drawings, backward = decode((latents + origins).flatten(0, 1)[None])
+            return (
+                drawings.reshape(*latents.shape[:2], -1),
+                lambda gradient: backward(gradient.flatten(0, 1)[None]).reshape(latents.shape),
+            )
+
+        return from_origins
+
+    def penalty(self, groups: Tensor) -> Penalty:
+        origins = self.means[groups, None]
+        regulariser = {
+            "prior": self._log_density,
+            "discriminator": self._closest_discriminator,
+            "entropy": self._entropy,
+        }[self.regulariser]
+
+        def cost(latents: Tensor) -> Cost:
+            nats, gradient = regulariser(latents + origins)
+            return self.prior_weight * nats, lambda: self.prior_weight * gradient()
+
+        return cost
+
+    @property
+    def _only(self) -> Tensor:
+        return torch.zeros(1, dtype=torch.long, device=self.means.device)
+
+    def _log_density(self, points: Tensor) -> Cost:
+        """-log p(z | y) for the likeliest y, less its constant."""
+        gaps = points - self.means[self.log_likelihoods(points).argmax(-1)]
+        return dot(gaps, gaps) / 2, lambda: gaps
+
+    def _closest_discriminator(self, points: Tensor) -> Cost:
+        assert self.discriminator
+        closest = self.log_likelihoods(points).argmax(-1).flatten()
+        gaps = points.flatten(0, 1) - self.means[closest]
+        losses, gradient = self.discriminator.select(closest)(gaps[:, None])
+        return losses.view(points.shape[:2]), lambda: gradient().view(points.shape)
+
+    def _entropy(self, points: Tensor) -> Cost:
+        """Of p(y | z), with the weight that the discriminator's loss has."""
+        logs = self.log_likelihoods(points).log_softmax(-1)
+        entropy = -dot(logs.exp(), logs)
+
+        def gradient() -> Tensor:
+            return -Discriminator.WEIGHT * (logs.exp() * (logs + entropy[..., None])) @ self.means
+
+        return Discriminator.WEIGHT * entropy, gradient
+
+
+def class_means(classes: int, dimensions: int, separation: float) -> Tensor:
+    """The thesis's simplex or, with more classes than dimensions, a spherical code."""
+    if classes <= dimensions:
+        simplex = F.pad(torch.eye(classes) - 1 / classes, (0, dimensions - classes))
+        return simplex * separation / math.sqrt(2)
+    if dimensions == 1:  # a sphere of two points
+        return (torch.arange(classes)[:, None] - (classes - 1) / 2) * separation
+    points = F.normalize(torch.randn(classes, dimensions, generator=stream("means")))
+    for step in range(REPULSION_STEPS):
+        squares = torch.cdist(points, points).square().fill_diagonal_(torch.inf)
+        nearest = squares.amin(1, keepdim=True)
+        push = F.normalize(points - (-20 * squares / nearest).softmax(1) @ points)
+        pace = 0.5 * nearest.sqrt().mean() * (1 - step / REPULSION_STEPS)
+        points = F.normalize(points + pace * push)
+    return points * separation / torch.pdist(points).min()

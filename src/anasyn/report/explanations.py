@@ -1,0 +1,84 @@
+"""The picture of why images got their labels."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from anasyn.classifiers.explanations import Explanation
+from anasyn.errors import AnasynError
+from anasyn.files import PathLike
+from anasyn.report.figures import legible, listed, plain_text, save_figure, shortened, show
+
+MOST_EXPLAINED = 24
+# In inches.
+SIDE, COLUMN, ROW, HEADING, MARGIN = 1.0, 1.2, 1.45, 0.35, 0.15
+
+
+def plot_explanations(
+    explanations: Sequence[Explanation], path: PathLike, titles: Sequence[str] | None = None
+) -> None:
+    """Write one picture: each image, its reconstructions and their differences, its decisions."""
+    check_count(len(explanations))
+    pairs = max(3, *(len(explanation.reconstructions) for explanation in explanations))
+    heights = [HEADING + ROW * (1 + math.ceil(len(e.decisions) / pairs)) for e in explanations]
+    width, height = COLUMN * (1 + 2 * pairs) + MARGIN, sum(heights) + MARGIN
+    figure = Figure(figsize=(width, height))
+
+    def cell(column: float, top: float) -> Axes:
+        left, bottom = MARGIN + COLUMN * column, height - top - ROW
+        return figure.add_axes((left / width, bottom / height, SIDE / width, SIDE / height))
+
+    for number, explanation in enumerate(explanations):
+        top = sum(heights[:number]) + HEADING
+        heading = (f"{shortened(titles[number], 40)}: " if titles else "") + verdict(explanation)
+        place = MARGIN / width, 1 - (top - 0.05) / height
+        figure.text(*place, legible(heading), fontsize=10, fontweight="bold", **plain_text())
+        show(cell(0, top), explanation.image, "image")
+        for rank, drawn in enumerate(explanation.reconstructions):
+            title = f"{listed(drawn.classes, 18)}\nenergy {drawn.energy:.1f}"
+            show(cell(1.1 + 2 * rank, top), drawn.picture, title)
+            difference = difference_picture(explanation, drawn.picture)
+            show(cell(2 + 2 * rank, top), difference, "difference")
+        for step, decision in enumerate(explanation.decisions):
+            row, column = top + ROW * (1 + step // pairs), 1.1 + 2 * (step % pairs)
+            for side, (drawn, share) in enumerate(
+                zip(decision.sides, decision.likelihoods, strict=True)
+            ):
+                axes = cell(column + 0.9 * side, row)
+                show(
+                    axes,
+                    drawn.picture,
+                    f"{listed(drawn.classes, 16)}\n{drawn.energy:.1f} ({share:.0%})",
+                )
+                axes.spines[:].set(color=colormaps["RdYlGn"](share), linewidth=3)
+        if explanation.decisions:
+            note = "decisions,\nwith each\nside's energy\nand likelihood"
+            place = MARGIN / width, 1 - (top + 2 * ROW - SIDE / 2) / height
+            figure.text(*place, note, fontsize=8, va="center")
+    save_figure(figure, Path(path))
+
+
+def check_count(images: int) -> None:
+    if not 1 <= images <= MOST_EXPLAINED:
+        raise AnasynError(f"One picture explains 1 to {MOST_EXPLAINED} images, not {images:,}.")
+
+
+def verdict(explanation: Explanation) -> str:
+    label = shortened(explanation.label, 30)
+    if explanation.rejected:
+        return f"none of these (closest: {label})"
+    return f"{label}, {explanation.confidence:.1%} sure"
+
+
+def difference_picture(explanation: Explanation, drawing: NDArray[Any]) -> NDArray[Any]:
+    """Red where the image is brighter than the drawing, and blue where it is darker."""
+    contrast = max(float(explanation.image.max() - explanation.image.min()), 0.05)
+    gap = (explanation.image - drawing).mean(axis=0) / contrast
+    return np.asarray(colormaps["bwr"](0.5 + gap / 2))[..., :3].transpose(2, 0, 1)

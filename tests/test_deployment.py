@@ -1,0 +1,85 @@
+"""ONNX export, and the scikit-learn estimator."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from conftest import examples_in, shapes, trained
+from PIL import Image
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler
+
+import anasyn
+from anasyn import AnasynError, Atlas
+
+IMAGES, LABELS = shapes(6, height=8, width=8)
+
+
+@pytest.mark.parametrize("name", ["atlas", "atlas-photo"])
+@pytest.mark.parametrize("count", [1, 2, 9])
+def test_onnx_gives_what_classify_gives(name, count, tmp_path):
+    onnxruntime, model = pytest.importorskip("onnxruntime"), trained(name)
+    anasyn.export(model, tmp_path / "model.onnx")
+    images = shapes(3, seed=1)[0][:count]
+    images[1::4] = np.indices((8, 10)).sum(0) % 2
+    session, result = onnxruntime.InferenceSession(tmp_path / "model.onnx"), model.classify(images)
+    labels, probabilities, rejected, energies = session.run(None, {"images": images})
+    assert (labels.tolist(), rejected.tolist()) == (
+        result.labels.tolist(),
+        result.rejected.tolist(),
+    )
+    assert rejected.any() == (count > 1)
+    np.testing.assert_allclose(probabilities, result.probabilities, atol=1e-4)
+    np.testing.assert_allclose(energies, result.energies, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("channels", "names"), [(1, [7, 3, -1, 0]), (3, ["é", "b c", '"', "猫"])])
+def test_the_documented_snippet_matches_predict_without_torch(channels, names, run, tmp_path):
+    pytest.importorskip("onnxruntime")
+    images, _ = shapes(channels=channels)
+    anasyn.fit(images, names * 12, Atlas(updates=0)).save(tmp_path / "model")
+    assert run("export", tmp_path / "model", "--out", tmp_path / "model.onnx")[0] == 0
+    files = [tmp_path / f"{number}.jpg" for number in range(3)]
+    for number, (file, image) in enumerate(zip(files, images, strict=False)):
+        exif = Image.Exif()
+        exif[0x0112] = [1, 6, 3][number]
+        picture = Image.fromarray((255 * image).astype(np.uint8).transpose(1, 2, 0).squeeze())
+        picture.resize((90, 70)).convert("RGB").rotate(90 * number, expand=True).save(
+            file, exif=exif
+        )
+    (snippet,) = (code for code in examples_in("your-data.md", "python") if "onnxruntime" in code)
+    script = "import sys; sys.modules['torch'] = None\n" + snippet
+    command = [sys.executable, "-X", "utf8", "-c", script, *files]
+    lines = subprocess.check_output(command, cwd=tmp_path, encoding="utf-8").splitlines()
+    records = json.loads(run("predict", tmp_path / "model", *files, "--json")[1])
+    assert lines == [
+        f"{r['file']} {r['label']} {r['confidence']:.3f} {r['rejected']}" for r in records
+    ]
+    assert [record["label"] for record in records] == names[:3]
+
+
+def test_the_estimator_in_a_pipeline_on_flat_rows_of_any_scale():
+    rows, estimator = 16 * IMAGES.reshape(24, 64), anasyn.Estimator(Atlas(updates=0))
+    for model in (estimator, make_pipeline(MinMaxScaler(), estimator)):
+        assert cross_val_score(model, rows, LABELS, cv=2, error_score="raise").min() >= 0.9
+    with pytest.raises(NotFittedError):
+        clone(estimator.fit(rows, LABELS)).predict(rows)
+    assert estimator.classes_[estimator.predict_proba(rows).argmax(1)].tolist() == LABELS.tolist()
+    with pytest.raises(AnasynError, match="another scale"):
+        estimator.predict(16 * rows)
+    with pytest.raises(AnasynError, match="image_shape"):
+        estimator.fit(rows[:, :60], LABELS)
+
+
+def test_a_grid_search_over_a_methods_settings():
+    grid = {"estimator__method__rank": [1, 3], "estimator__method__updates": [0]}
+    search = GridSearchCV(make_pipeline(anasyn.Estimator()), grid, cv=2, error_score="raise")
+    best = search.fit(IMAGES, LABELS).best_estimator_[-1]
+    assert best.model_.config.rank == search.best_params_["estimator__method__rank"]
+    assert best.get_params()["method__updates"] == 0
+    assert search.best_score_ >= 0.9
