@@ -15,7 +15,7 @@ LEAST_SECONDS = 3
 """A fast model is timed several times, and the median is taken."""
 
 
-def main(*models: str, device: str = "cpu") -> None:
+def main(*models: str, device: str = "cpu", compiled: bool = False, half: bool = False) -> None:
     print_machine(device)
     test = anasyn.load_data("mnist").test
     images = (test.images[:1000] / 255).to(device)
@@ -35,6 +35,9 @@ def main(*models: str, device: str = "cpu") -> None:
         model = anasyn.load(name, device=device)
         with FlopCounterMode(display=False) as counter:
             model(images)
+        if (compiled or half) and not model.CERTIFIED_NORMS:
+            model = model.with_search(compiled=compiled, half=half)
+            model.predict(test.images)  # compiling is not timed
         alone = median(seconds(lambda x=x, m=model: m.predict(x)) for x in images[:100, None])
         runs = [anasyn.evaluate(model, test.images, test.labels)]
         while len(runs) * len(test) / runs[0].images_per_second < LEAST_SECONDS:

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 NAMES = np.array(["bar", "dot", "frame", "post"])
 
-SMALL = {"updates": 100, "latent_size": 3, "bank": 60, "learning_rate": 0.01}
+SMALL = {"updates": 100, "latent_size": 3, "bank": 60, "learning_rate": 0.01, "augment": 0.5}
 METHODS = {
     "abs": ABS(**SMALL, shortlist="all"),
     "abs-binary": ABS(**SMALL, binary=True, discriminative=True, attack_radius=0.2),
@@ -24,7 +24,7 @@ METHODS = {
     "eabs-separate": EABS(**SMALL, shared_encoder=False, variances=True),
     "tree": Tree(**SMALL),
     "code": Code(**SMALL, codebook="similar", decoding="hamming"),
-    "latent": Latent(**SMALL),
+    "latent": Latent(**SMALL | {"latent_size": 6}),
     "atlas": Atlas(updates=30),
     "atlas-photo": Atlas(updates=30, likelihood="photo"),
 }

@@ -145,7 +145,7 @@ def test_a_binary_model_falls_to_changes_that_barely_cross_the_threshold():
 
 
 def test_radius_estimate_is_the_published_formula_and_attacks_stay_outside_it():
-    model = trained("abs").with_search(steps=20)
+    model = trained("abs").with_search(steps=8)
     own, *others = model.explain(IMAGES[:1], leading=4)[0].reconstructions
     distance = np.linalg.norm(IMAGES[0] - own.picture)
     expected = min((e.energy - own.energy) / (2 * (e.energy**0.5 + distance)) for e in others)

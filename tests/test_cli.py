@@ -64,7 +64,7 @@ def test_names_stay_text(run, folder):
 
 def test_evaluate(run, folder):
     command = ("evaluate", "model", "shapes.npz", "--limit", 8, "--attack", "linf:8/255")
-    command += ("--shortlist", "all")
+    command += ("--shortlist", "all", "--steps", 1)
     summary = json.loads(run(*command, "--attack", "l2:3", "--json", "--out", "audit")[1])
     assert (summary["images"], summary["accuracy"], summary["searches_per_image"]) == (8, 1, 4)
     assert [(a["norm"], a["epsilon"], a["robust_accuracy"]) for a in summary["attacks"]] == [

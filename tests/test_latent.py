@@ -26,7 +26,7 @@ def test_a_spherical_code_keeps_its_separation_on_a_small_sphere(classes, dimens
 @pytest.mark.parametrize("regulariser", ["prior", "discriminator", "entropy"])
 def test_each_regulariser_has_the_right_gradient_from_any_origin(regulariser):
     generator = trained("latent").with_search(regulariser=regulariser).generator
-    points = torch.randn(1, 9, 3, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    points = torch.randn(1, 9, 6, generator=torch.Generator().manual_seed(0)).requires_grad_()
     groups, targets = torch.tensor([1, 3]), torch.from_numpy(IMAGES[:9]).flatten(1)
     score = generator.energy(targets, groups)(points - generator.means[groups, None])
     torch.testing.assert_close(score.energies[0], score.energies[1])

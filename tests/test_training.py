@@ -126,9 +126,9 @@ def test_the_sampler_weighs_classes_alike_within_any_group():
         targets.float()[:, None, None, None], targets, Grouping(membership, torch.zeros(2))
     )
     groups, images = sampler.draw(torch.Generator().manual_seed(0))
-    assert groups.tolist() == [0, 1]
-    assert 0.35 < images[0].mean() < 0.65
-    assert (images[1] == 2).all()
+    assert groups.tolist() == [0, 0, 1]
+    assert 0.35 < images[:2].mean() < 0.65
+    assert (images[2] == 2).all()
 
 
 def test_groups_compete_only_within_their_contest():

@@ -182,18 +182,22 @@ class Classifier(nn.Module):
         explanations = []
         for batch in filter(len, in_batches(images, self.shape, self.batch_size)[1]):
             result = self.classify(batch)
-            ranked = torch.from_numpy(result.energies).argsort(dim=1, stable=True)[:, :leading]
+            ranked = torch.from_numpy(result.energies).argsort(dim=1, stable=True)
+            # A class that was not searched has only a rough rank, so a few more get their turn.
+            ranked = ranked[:, : leading + 7]
             evidence = self.evidence(batch.flatten(1).to(self.device), ranked.to(self.device))
             pictures = evidence.pictures.unflatten(2, self.shape).cpu().numpy()
             for row, labels in enumerate(self.classes[ranked.numpy()].tolist()):
                 drawn = zip(labels, evidence.energies[row].tolist(), pictures[row], strict=True)
+                winner, *rivals = (Redrawing([name], *rest) for name, *rest in drawn)
+                rivals.sort(key=lambda rival: rival.energy)
                 explanations.append(
                     Explanation(
                         image=batch[row].cpu().numpy(),
                         label=labels[0],
                         confidence=float(result.confidence[row]),
                         rejected=bool(result.rejected[row]),
-                        reconstructions=[Redrawing([name], *rest) for name, *rest in drawn],
+                        reconstructions=[winner, *rivals][:leading],
                         decisions=evidence.decisions[row],
                     )
                 )

@@ -66,6 +66,15 @@ class LatentClassifier(Redrawer):
     def decide(self, energies: Tensor, searched: Tensor) -> Tensor:
         return energies
 
+    def search_pairs(self, targets: Tensor, pairs: Pairs, found: Found | None = None) -> Found:
+        """A descent that leaves its region no longer speaks for that class, so its start does."""
+        starts = self.searcher.starts(targets, pairs)
+        _, states = self.searcher.descend(targets, pairs, starts)
+        regions, _ = self._placed(states + self.generator.means[pairs.groups])
+        states = states.where((regions == pairs.groups)[:, None], starts)
+        energies, _ = self.searcher.score(targets, pairs, states)
+        return (found or self.searcher.nothing_found(targets)).record(pairs, energies, states)
+
     def side_doors(self) -> dict[str, Margins]:
         def ranking(images: Tensor, classes: Tensor, rivals: Tensor) -> Tensor:
             return self._bank_margins(images, classes, self.config.starts, 1.0)

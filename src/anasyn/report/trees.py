@@ -106,8 +106,14 @@ def _draw_latents(axes: Axes, splitting: Splitting) -> None:
     size = 200 / math.sqrt(len(shown))
     xs, ys = (latents[shown] @ plane).T
     axes.scatter(xs, ys, s=size, c=palette(colours[shown]), alpha=0.6)
-    for number, (x, y) in enumerate(means @ plane if few else ()):
-        frame = {"boxstyle": "round", "facecolor": "white", "edgecolor": palette(number)}
-        name = legible(shortened(splitting.classes[number], 16))
-        axes.text(x, y, name, ha="center", va="center", bbox=frame, **plain_text())
+    if few:
+        marks = [
+            axes.scatter(x, y, color=palette(n), edgecolors="black")
+            for n, (x, y) in enumerate(means @ plane)
+        ]
+        names = [legible(shortened(name, 16)) for name in splitting.classes]
+        # A legend drops a label that starts with an underscore, so the names are set afterwards.
+        legend = axes.legend(marks, ["-"] * len(names), loc="center left", bbox_to_anchor=(1, 0.5))
+        for text, name in zip(legend.get_texts(), names, strict=True):
+            text.set(text=name, fontsize=8, **plain_text())
     axes.set(xticks=[], yticks=[], title="Latents, by " + ("class" if few else "side of the root"))

@@ -13,7 +13,7 @@ from anasyn.generators.likelihoods import FreeGain
 from anasyn.seeds import stream
 from anasyn.training.run import Run
 
-KEPT_SHARE = 0.995
+KEPT_SHARE = 0.99
 """The share of ordinary images that the threshold should not reject."""
 ENOUGH_IMAGES = round(1 / (1 - KEPT_SHARE))
 MOST_UNDRAWN = 0.9

@@ -1,0 +1,52 @@
+"""The manual's examples run, with training cut short, and its links lead somewhere."""
+
+import re
+import shlex
+
+import numpy as np
+import pytest
+from conftest import ROOT, examples_in, shapes
+from PIL import Image
+
+from anasyn.training import atlas, autoencoders, loop
+
+PAGES = ["README.md", *sorted(path.name for path in (ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture
+def workplace(tmp_path, monkeypatch):
+    """The files that the examples name."""
+    for number, (image, label) in enumerate(zip(*shapes(), strict=True)):
+        picture = Image.fromarray((255 * image[0]).astype(np.uint8))
+        (tmp_path / "pictures" / label).mkdir(parents=True, exist_ok=True)
+        picture.save(tmp_path / "pictures" / label / f"{number}.png")
+    (tmp_path / "new").mkdir()
+    picture.save(tmp_path / "new" / "first.png")
+    monkeypatch.chdir(tmp_path)
+    for module in (atlas, autoencoders):
+        monkeypatch.setattr(
+            module, "optimise", lambda *a, **k: loop.optimise(*a, **k | {"updates": 3})
+        )
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if examples_in(p, "(?:sh|python)")])
+def test_the_examples_run(page, workplace, run):
+    for line in "".join(examples_in(page, "sh")).splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        code, _, errors = run(*arguments)
+        assert (program, code) == ("anasyn", 0), errors
+    names = {}
+    for code in examples_in(page, "python"):
+        if "onnxruntime" not in code:  # test_deployment runs that one, without torch
+            exec(code, names)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    path = ROOT / page if page == "README.md" else ROOT / "docs" / page
+    for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", path.read_text("utf-8")):
+        target = path.parent / file if file else path
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
