@@ -39,10 +39,14 @@ def table(
     *models: str,
     attack: tuple[str, ...] = ("l2:0.5", "linf:8/255"),
     limit: int = 1000,
+    images: int | None = None,
     updates: int | None = None,
     radius: float | None = None,
 ) -> None:
-    """Methods, and rivals from `benchmarks.rivals`. `radius` is the one to train for."""
+    """Methods, and rivals from `benchmarks.rivals`. `radius` is the one to train for.
+
+    Accuracy is on `images` test images (by default all), and `limit` of them are attacked.
+    """
     print_machine()
     train, test, _ = load_data(data)
     columns = "training (s)", "accuracy (%)", "ms per image", "proved, L2 0.25", "attacked"
@@ -53,10 +57,10 @@ def table(
         else:
             aim = {"radius" if name == "atlas" else "attack_radius": radius} if radius else {}
             model, taken = trained(train, config_type(name)(updates=updates, **aim))
-        clean, proved = evaluate(model, test), ""
+        clean, proved = evaluate(model, test, limit=images), ""
         if name == "atlas":
             right = clean.predictions == clean.labels
-            proved = f"{100 * (right & (model.certify(test.images) > 0.25)).mean():.1f}"
+            proved = f"{100 * (right & (model.certify(clean.images) > 0.25)).mean():.1f}"
         print_row(
             name + f", radius {radius}" * bool(radius),
             "" if taken is None else f"{taken:.0f}",

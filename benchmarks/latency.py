@@ -1,4 +1,4 @@
-"""The time for one image against K (thesis 2.3). It does not depend on training, so there is none."""
+"""The time for one image against K (thesis 2.3). Training changes no time, so there is none."""
 
 from statistics import median
 

@@ -76,10 +76,8 @@ def files(count: int = 100_000) -> None:
     print_machine()
     with tempfile.TemporaryDirectory() as folder:
         photo, digit = Path(folder, "photo.jpg"), Path(folder, "digit.png")
-        draw = (
-            "from PIL import Image; import sys; Image.effect_noise((4000, 3000), 60).convert('RGB')"
-        )
-        process("-c", draw + ".save(sys.argv[1])", photo)
+        draw = "from PIL import Image; import sys; Image.effect_noise((4000, 3000), 60)"
+        process("-c", draw + ".convert('RGB').save(sys.argv[1])", photo)
         Image.linear_gradient("L").resize((28, 28)).save(digit)
         read = "import sys; from PIL import Image; from anasyn.data.pictures import read_picture; "
         nothing, decoded, prepared = (

@@ -29,7 +29,8 @@ def test_each_regulariser_has_the_right_gradient_from_any_origin(regulariser):
     points = torch.randn(1, 9, 6, generator=torch.Generator().manual_seed(0)).requires_grad_()
     groups, targets = torch.tensor([1, 3]), torch.from_numpy(IMAGES[:9]).flatten(1)
     score = generator.energy(targets, groups)(points - generator.means[groups, None])
-    torch.testing.assert_close(score.energies[0], score.energies[1])
+    torch.testing.assert_close(score.drawings[0], score.drawings[1])
+    assert score.energies[0].allclose(score.energies[1]) == (regulariser != "prior")
     (expected,) = torch.autograd.grad(score.energies[0].sum(), points, retain_graph=True)
     torch.testing.assert_close(score.gradient()[0], expected[0], atol=1e-4, rtol=1e-3)
 

@@ -63,6 +63,13 @@ def test_split_folders(parts, tmp_path):
     assert not held_out
 
 
+def test_a_class_may_be_called_train(tmp_path):
+    write(
+        tmp_path, name=lambda number: f"{['train', 'test', 'bus', 'car'][number % 4]}/{number}.png"
+    )
+    assert sorted(load_data(tmp_path).test.labels) == ["bus", "car", "test", "train"]
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [

@@ -167,6 +167,19 @@ def test_the_automatic_shortlist_searches_more_where_there_is_doubt():
     assert (model.predict(blends) == model.with_search(shortlist="all").predict(blends)).all()
 
 
+def test_the_encoder_repairs_the_ranking_of_a_poor_bank(monkeypatch):
+    model, (images, _) = trained("eabs").with_search(bank=1, steps=0), shapes(10, seed=3)
+    blends = 0.53 * images + 0.47 * np.roll(images, 1, axis=0)
+    expected, agreement = model.with_search(shortlist="all").predict(blends), []
+    monkeypatch.setattr(model, "LONGEST", 1)
+    for share in (0, 1):
+        monkeypatch.setattr(model, "POOL_SHARE", share)
+        result = model.classify(blends)
+        assert (result.searches == 1).all()
+        agreement.append((result.labels == expected).mean())
+    assert agreement[0] < agreement[1]
+
+
 @pytest.mark.parametrize("name", ["eabs", "eabs-photo", "tree", "code", "latent"])
 def test_half_precision_keeps_the_labels_even_of_close_calls(name):
     model, (images, _) = trained(name), shapes(5, seed=3)

@@ -42,38 +42,36 @@ class LatentClassifier(Redrawer):
         return self.searcher.generator
 
     def search(self, targets: Tensor) -> Found:
-        found, generator = self.searcher.look_up(targets), self.generator
+        found = self.searcher.look_up(targets)
         if self.config.encoder:
-            regions, states = self._placed(generator.locate(targets)[0])
-            pairs = Pairs.of(regions[:, None])
-            energies, _ = self.searcher.score(targets, pairs, states)
-            _keep_better(found, pairs, energies, states, energies < found.energies[pairs])
+            self._offer(found, targets, self.generator.locate(targets)[0], searched=False)
         count = min(self.config.starts, len(self.classes))
         pairs = Pairs.of(found.energies.topk(count, largest=False).indices)
         energies, states = self.searcher.descend(targets, pairs, found.states[pairs])
-        regions, states = self._placed(states + generator.means[pairs.groups])
-        for start in range(count):
-            ends = Pairs.of(regions[start::count, None])
-            better = ~found.searched[ends] | (energies[start::count] < found.energies[ends])
-            _keep_better(found, ends, energies[start::count], states[start::count], better)
-            found.searched[ends] = True
+        if self.config.regulariser == "prior":
+            # That energy is the start's own class's, wherever the descent ends.
+            found.record(pairs, energies, states)
+        ends = (states + self.generator.means[pairs.groups]).view(len(targets), count, -1)
+        for points in ends.unbind(1):
+            self._offer(found, targets, points, searched=True)
         # Only a descent's end may win: a bank entry can lie in another region than its own.
-        best = energies.view(-1, count).amin(1, keepdim=True)
+        best = found.energies.where(found.searched, torch.inf).amin(1, keepdim=True)
         floor = best + 1e-3 * self.generator.prior_weight
         energies = found.energies.where(found.searched, found.energies.maximum(floor))
         return Found(energies, found.states, found.searched, pairs.images.bincount())
 
+    def _offer(self, found: Found, targets: Tensor, points: Tensor, *, searched: bool) -> None:
+        """Give each target's point to the region that holds it. An end always beats a start."""
+        regions = self.generator.log_likelihoods(points).argmax(1)
+        pairs, states = Pairs.of(regions[:, None]), points - self.generator.means[regions]
+        energies, _ = self.searcher.score(targets, pairs, states)
+        better = (energies < found.energies[pairs]) | (searched & ~found.searched[pairs])
+        kept = Pairs(pairs.images[better], regions[better])
+        found.energies[kept], found.states[kept] = energies[better], states[better]
+        found.searched[kept] = searched
+
     def decide(self, energies: Tensor, searched: Tensor) -> Tensor:
         return energies
-
-    def search_pairs(self, targets: Tensor, pairs: Pairs, found: Found | None = None) -> Found:
-        """A descent that leaves its region no longer speaks for that class, so its start does."""
-        starts = self.searcher.starts(targets, pairs)
-        _, states = self.searcher.descend(targets, pairs, starts)
-        regions, _ = self._placed(states + self.generator.means[pairs.groups])
-        states = states.where((regions == pairs.groups)[:, None], starts)
-        energies, _ = self.searcher.score(targets, pairs, states)
-        return (found or self.searcher.nothing_found(targets)).record(pairs, energies, states)
 
     def side_doors(self) -> dict[str, Margins]:
         def ranking(images: Tensor, classes: Tensor, rivals: Tensor) -> Tensor:
@@ -81,27 +79,12 @@ class LatentClassifier(Redrawer):
 
         def encoder(images: Tensor, classes: Tensor, rivals: Tensor) -> Tensor:
             points, _ = self.generator.locate(self.likelihood.targets(images))
-            both = self.generator.log_likelihoods(points).gather(
-                1, torch.stack([rivals, classes], 1)
-            )
-            return both.diff()[:, 0]
+            both = torch.stack([rivals, classes], dim=1)
+            return self.generator.log_likelihoods(points).gather(1, both).diff()[:, 0]
 
-        return {"shortlist pgd": ranking} | (
-            {"encoder pgd": encoder} if self.config.encoder else {}
-        )
+        doors: dict[str, Margins] = {"shortlist pgd": ranking}
+        return doors | {"encoder pgd": encoder} if self.config.encoder else doors
 
     @property
     def estimates_radius(self) -> bool:
         return False
-
-    def _placed(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """Each point's region, and its latent as measured from that region's mean."""
-        regions = self.generator.log_likelihoods(points).argmax(1)
-        return regions, points - self.generator.means[regions]
-
-
-def _keep_better(
-    found: Found, pairs: Pairs, energies: Tensor, states: Tensor, rows: Tensor
-) -> None:
-    kept = Pairs(pairs.images[rows], pairs.groups[rows])
-    found.energies[kept], found.states[kept] = energies[rows], states[rows]

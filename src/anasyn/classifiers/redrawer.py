@@ -69,10 +69,6 @@ class Redrawer(Classifier):
         """From the groups' energies to the classes', whose argmin is the answer."""
         raise NotImplementedError
 
-    def search_pairs(self, targets: Tensor, pairs: Pairs, found: Found | None = None) -> Found:
-        """What these groups can draw, whether or not the decision asks them."""
-        return self.searcher.search(targets, pairs, found)
-
     def opposed(self, classes: Tensor, rivals: Tensor) -> Tensor:
         """(images, groups): weights on the energies that sum to a class's margin over a rival."""
         weights = torch.zeros(len(classes), len(self.grouping), device=classes.device)
@@ -148,7 +144,7 @@ class Redrawer(Classifier):
         """
         targets, weights = self.likelihood.targets(images), self.opposed(classes, rivals)
         with torch.set_grad_enabled(unrolled):
-            found = self.search_pairs(targets, Pairs.where(weights))
+            found = self.searcher.search(targets, Pairs.where(weights))
         energies = found.energies if unrolled else with_gradient(self.searcher, targets, found)
         return Duel(
             (weights * energies).sum(1), lambda: self._pictures(images, found, weights.relu())
@@ -205,7 +201,7 @@ class Redrawer(Classifier):
         decisions = [self._decisions(images, found, row) for row in range(len(images))]
         wanted = torch.zeros_like(found.searched).scatter(1, self.drawers[leading].flatten(1), True)
         if (missing := wanted & ~found.searched).any():
-            self.search_pairs(targets, Pairs.where(missing), found)
+            self.searcher.search(targets, Pairs.where(missing), found)
         shares = [
             torch.zeros_like(found.energies).scatter(1, groups, 1 / groups.shape[1])
             for groups in self.drawers[leading].unbind(1)

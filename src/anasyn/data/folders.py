@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+from PIL import Image
+
+from anasyn.data.pictures import FORMATS
 from anasyn.data.sources import Listing, tidy
 from anasyn.errors import AnasynError
 
@@ -17,6 +20,10 @@ def visible(folder: Path) -> list[Path]:
     except OSError as error:
         raise AnasynError(f"Cannot list {folder}: {error.strerror}.") from error
     return [p for p in entries if not p.name.startswith(".") and p.name.lower() not in LITTER]
+
+
+def is_picture(path: Path) -> bool:
+    return Image.registered_extensions().get(path.suffix.lower()) in FORMATS
 
 
 def pictures_in(folder: Path) -> list[Path]:
@@ -40,18 +47,7 @@ def read_class_folders(folder: Path, *, may_be_empty: bool = False) -> Listing:
                 raise AnasynError(f"{entry} has no images. Add some, or remove the folder.")
             images += found
             labels += [tidy(entry.name)] * len(found)
-        elif entry.suffix.lower() in (
-            ".png",
-            ".jpg",
-            ".jpeg",
-            ".bmp",
-            ".tif",
-            ".tiff",
-            ".webp",
-            ".ppm",
-            ".pgm",
-            ".gif",
-        ):
+        elif is_picture(entry):
             raise AnasynError(f"{entry} has no class. Move it into a folder named after its class.")
     if not images:
         raise AnasynError(f"{folder} has no images. Give each class a folder of its own in it.")

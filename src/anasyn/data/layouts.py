@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from anasyn.data.arrays import IDX_ENDING, read_idx_folder, read_mat, read_npz
-from anasyn.data.folders import read_class_folders, visible
+from anasyn.data.folders import is_picture, read_class_folders, visible
 from anasyn.data.images import to_unit
 from anasyn.data.parquet import read_parquet
 from anasyn.data.sources import SPLIT_WORDS, Listing, Part, Source, roles, split_named
@@ -29,7 +29,8 @@ def read_path(path: Path) -> Source:
     if any(re.search(f"{IDX_ENDING}$", entry.name, re.I) for entry in entries):
         return read_idx_folder(path)
     folders = [entry for entry in entries if entry.is_dir()]
-    if len(folders) == 1 and not _data_files(path) and _only_wraps(folders[0]):
+    alone = len(folders) == 1 and not _data_files(path) and not any(map(is_picture, entries))
+    if alone and _only_wraps(folders[0]):
         return read_path(folders[0])
     return _sides(_read_folder(path), path)
 
@@ -63,10 +64,11 @@ def _read_folder(folder: Path, split: str | None = None) -> Parts:
     folders = [entry for entry in visible(folder) if entry.is_dir()]
     words = {word for names in SPLIT_WORDS.values() for word in names}
     splits = [entry for entry in folders if entry.name.lower() in words and split is None]
-    has_splits = any(split_named(entry.name) == "train" for entry in splits) or splits == folders
+    # A folder `train` that holds nothing but pictures, beside `car` and `bus`, is a class.
+    nested = [entry for entry in splits if _only_wraps(entry)]
+    has_splits = any(split_named(entry.name) == "train" for entry in nested) or splits == folders
     # Class folders win over a CSV beside them, which can still be named itself.
-    nested = any(entry.is_dir() for some in splits for entry in visible(some))
-    has_classes = nested if has_splits else len(folders) > 1
+    has_classes = bool(nested) if has_splits else len(folders) > 1
     files = _data_files(folder, (".parquet", ".mat"))
     files = files or ([] if has_classes else _data_files(folder, TABLES))
     if files:

@@ -21,7 +21,7 @@ class SharedGenerator(Generator):
     """p(z | y) is a unit Gaussian about the class's mean, and z belongs to the nearest mean.
 
     A group here is only a frame of reference: its latents are measured from its class's mean. The
-    decoder and the penalty see z itself, so a descent is free to end in another class's region.
+    decoder sees z itself, so a descent is free to end in another class's region.
     """
 
     MOST_PRIVATE_DISCRIMINATORS = 100
@@ -67,27 +67,23 @@ class SharedGenerator(Generator):
         return from_origins
 
     def penalty(self, groups: Tensor) -> Penalty:
-        origins = self.means[groups, None]
-        regulariser = {
-            "prior": self._log_density,
-            "discriminator": self._closest_discriminator,
-            "entropy": self._entropy,
-        }[self.regulariser]
+        """The prior's own -log p(z | the group's class), or one of the thesis's regularisers."""
+        origins, weight = self.means[groups, None], self.prior_weight
+        if self.regulariser == "prior":
+            return lambda latents: (weight / 2 * dot(latents, latents), lambda: weight * latents)
+        regulariser = (
+            self._entropy if self.regulariser == "entropy" else self._closest_discriminator
+        )
 
         def cost(latents: Tensor) -> Cost:
             nats, gradient = regulariser(latents + origins)
-            return self.prior_weight * nats, lambda: self.prior_weight * gradient()
+            return weight * nats, lambda: weight * gradient()
 
         return cost
 
     @property
     def _only(self) -> Tensor:
         return torch.zeros(1, dtype=torch.long, device=self.means.device)
-
-    def _log_density(self, points: Tensor) -> Cost:
-        """-log p(z | y) for the likeliest y, less its constant."""
-        gaps = points - self.means[self.log_likelihoods(points).argmax(-1)]
-        return dot(gaps, gaps) / 2, lambda: gaps
 
     def _closest_discriminator(self, points: Tensor) -> Cost:
         assert self.discriminator

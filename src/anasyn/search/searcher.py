@@ -89,10 +89,7 @@ class Searcher(nn.Module):
         gradient through the unrolled descent is what you want. Under autocast only the steps are
         taken in reduced precision, and the energies returned are exact.
         """
-        encoders = self.generator.encoders if self.config.encoder and warm_steps is None else None
-        features = None
-        if encoders and encoders.shared:
-            features = encoders.features(targets[None], pairs.groups[:1])[0]
+        guess = self._guesser(targets) if self.config.encoder and warm_steps is None else None
         compiled = self.config.compiled and not torch.is_grad_enabled()
         descent = _compiled(targets.device.type) if compiled else Searcher._descend_tiles
 
@@ -102,11 +99,7 @@ class Searcher(nn.Module):
                 kept = bucketed(tiles, tile.device)
                 groups, tile = groups[kept], tile[kept][:, bucketed(rows, tile.device)]
             members = pairs.images[tile]
-            some, guesses = targets[members], None
-            if encoders:
-                seen = encoders.features(some, groups) if features is None else features[members]
-                guesses = torch.cat(encoders.posterior(seen, groups), dim=-1).float()
-                guesses = guesses[..., : starts.shape[1]]
+            some, guesses = targets[members], guess(members, groups) if guess else None
             energies, states = descent(self, some, groups, starts[tile], guesses, warm_steps)
             # A CUDA graph writes its next results over these.
             return energies[:tiles, :rows].clone(), states[:tiles, :rows].clone()
@@ -115,6 +108,35 @@ class Searcher(nn.Module):
         if torch.is_autocast_enabled(targets.device.type):
             energies, _ = self.score(targets, pairs, states)
         return energies, states
+
+    def try_encoder(self, targets: Tensor, pairs: Pairs, found: Found) -> None:
+        """Put the encoder's start in `found` for those of these pairs where it beats the bank's."""
+        guess = self._guesser(targets)
+
+        def evaluate(groups: Tensor, tile: Tensor) -> tuple[Tensor, Tensor]:
+            states = guess(members := pairs.images[tile], groups)
+            return self._energy(targets[members], groups)(states).energies, states
+
+        with full_precision(targets):
+            energies, states = map_tiles(evaluate, pairs.groups, self._rows(targets))
+        better = energies < found.energies[pairs]
+        kept = Pairs(pairs.images[better], pairs.groups[better])
+        found.energies[kept], found.states[kept] = energies[better], states[better]
+
+    def _guesser(self, targets: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+        """The encoder's states for tiles of targets' numbers. A shared body runs only once."""
+        encoders, size = self.generator.encoders, self.inverse_curvature.shape[1]
+        assert encoders
+        none = torch.zeros(1, dtype=torch.long, device=targets.device)
+        shared = encoders.features(targets[None], none)[0].float() if encoders.shared else None
+
+        def guess(members: Tensor, groups: Tensor) -> Tensor:
+            seen = (
+                encoders.features(targets[members], groups) if shared is None else shared[members]
+            )
+            return torch.cat(encoders.posterior(seen, groups), dim=-1)[..., :size].float()
+
+        return guess
 
     def _descend_tiles(
         self,
