@@ -80,34 +80,30 @@ def files(count: int = 100_000) -> None:
         process("-c", draw + ".convert('RGB').save(sys.argv[1])", photo)
         Image.linear_gradient("L").resize((28, 28)).save(digit)
         read = "import sys; from PIL import Image; from anasyn.data.pictures import read_picture; "
-        nothing, decoded, prepared = (
-            process("-c", read + work, photo)[1]
-            for work in (
-                "",
-                "Image.open(sys.argv[1]).load()",
-                "read_picture(sys.argv[1], 3, 32, 32)",
-            )
-        )
-        print(
-            f"12 megapixels: decoding {decoded - nothing:.0f} MB, preparing {prepared - nothing:.0f} MB"
-        )
+        # A child's own high-water mark: the one that wait4 reports starts at its parent's.
+        peak = "; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+        works = "0", "Image.open(sys.argv[1]).load()", "read_picture(sys.argv[1], 3, 32, 32)"
+        nothing, *used = (int(process("-c", read + work + peak, photo)[2]) for work in works)
+        decoding, preparing = ((some - nothing) / 1024 for some in used)
+        print(f"12 megapixels: decoding {decoding:.0f} MB, preparing {preparing:.0f} MB")
         for total in (count // 10, count):
             Path(folder, str(total)).mkdir()
             for number in range(total):
                 Path(folder, str(total), f"{number}.png").write_bytes(digit.read_bytes())
             command = "-m", "anasyn", "predict", "mnist-atlas", Path(folder, str(total))
-            taken, peak, _ = process(*command, "--out", Path(folder, "out.csv"))
-            print(f"{total:,} files: {taken:.0f} s, {peak:.0f} MB")
+            taken, memory, _ = process(*command, "--out", Path(folder, "out.csv"))
+            print(f"{total:,} files: {taken:.0f} s, {memory:.0f} MB")
     print(f"--help: {median(process('-m', 'anasyn', '--help')[0] for _ in range(7)):.2f} s")
 
 
 GROWTH = """
-import json, sys, time, anasyn
+import json, sys, time, anasyn.configs
 train = anasyn.load_data("mnist").train
 count = int(sys.argv[2])
 images, labels = train.images[:count], train.labels[:count]
 started = time.perf_counter()
-model = anasyn.fit(images, labels, sys.argv[1], progress=False)
+config = anasyn.configs.config_type(sys.argv[1])(updates=100)
+model = anasyn.fit(images, labels, config, progress=False)
 trained = time.perf_counter()
 model.predict(images)
 print(json.dumps([trained - started, time.perf_counter() - trained]))
@@ -115,8 +111,11 @@ print(json.dumps([trained - started, time.perf_counter() - trained]))
 
 
 @app.command
-def growth(*methods: str, images: int = 600) -> None:
-    """Default training and prediction on some MNIST images, and on ten times as many."""
+def growth(*methods: str, images: int = 6000) -> None:
+    """Training and prediction on some MNIST images, and on ten times as many.
+
+    Both get 100 updates and hold all the images, so what grows is the work and memory beside those.
+    """
     print_machine()
     print_row("method", "images", "training (s)", "predicting (s)", "peak memory (MB)", header=True)
     for method in methods or ("atlas", "eabs"):

@@ -10,7 +10,7 @@ from PIL import Image
 import anasyn
 from anasyn import AnasynError, Code, Tree
 from anasyn.search.searcher import Searcher
-from anasyn.training import autoencoders
+from anasyn.training import autoencoders, checkpoints
 
 IMAGES, LABELS = shapes()
 BLENDS = (IMAGES + np.roll(IMAGES, 1, axis=0)) / 2
@@ -118,6 +118,19 @@ def test_a_key_repeated_in_a_file_is_refused(tmp_path):
     (tmp_path / "code.json").write_text(json.dumps(WORDS)[:-1] + ', "dot": "11"}')
     with pytest.raises(AnasynError, match="repeats 'dot'"):
         anasyn.fit(IMAGES, LABELS, Code(codebook=str(tmp_path / "code.json")))
+
+
+def test_a_checkpoint_is_refused_once_the_trees_file_has_changed(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_SAVES", 0)
+    file, config = (
+        tmp_path / "tree.json",
+        Tree(splits=str(tmp_path / "tree.json"), updates=2, bank=4),
+    )
+    file.write_text('["bar", "dot", "frame", "post"]')
+    anasyn.fit(IMAGES, LABELS, config, checkpoint=tmp_path / "checkpoint")
+    file.write_text('["bar", "post", "frame", "dot"]')
+    with pytest.raises(AnasynError, match="the tree was"):
+        anasyn.fit(IMAGES, LABELS, config, checkpoint=tmp_path / "checkpoint")
 
 
 def test_splits_shows_the_tree_that_training_uses(run, shapes_file, tmp_path):

@@ -53,6 +53,26 @@ class Shape(NamedTuple):
         return f"{self.height}x{self.width} {'grey' if self.channels == 1 else 'colour'}"
 
 
+class Selection:
+    """Some of a tensor's images, without a copy of them."""
+
+    def __init__(self, images: Tensor, rows: Tensor) -> None:
+        self.images, self.rows = images, rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, chosen: Tensor | slice) -> Tensor:
+        return self.images[self.rows[chosen].to(self.images.device)]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), *self.images.shape[1:]
+
+    def to(self, device: torch.device) -> "Selection":
+        return Selection(self.images.to(device), self.rows)
+
+
 def to_unit(images: Tensor) -> Tensor:
     """float32 in [0, 1]."""
     return images.float() / 255 if images.dtype == torch.uint8 else images.float()

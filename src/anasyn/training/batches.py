@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from anasyn import team
-from anasyn.data.images import to_unit
+from anasyn.data.images import Selection, to_unit
 from anasyn.grouping.groups import Grouping
 
 
@@ -28,7 +28,7 @@ class Sampler:
     IMAGES = 240
     MOST_TILES = 60
 
-    def __init__(self, images: Tensor, targets: Tensor, grouping: Grouping) -> None:
+    def __init__(self, images: Tensor | Selection, targets: Tensor, grouping: Grouping) -> None:
         self.images = images
         self.membership = grouping.membership.float()
         self.order = targets.argsort(stable=True)
@@ -46,7 +46,7 @@ class Sampler:
         classes = self.membership[groups].multinomial(self.rows, replacement=True, generator=rng)
         places = torch.randint(2**62, classes.shape, generator=rng) % self.counts[classes]
         chosen = self.order[self.starts[classes] + places]
-        return Batch(groups, to_unit(self.images[chosen.to(self.images.device)]))
+        return Batch(groups, to_unit(self.images[chosen]))
 
 
 TURN = math.radians(12)

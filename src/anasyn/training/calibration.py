@@ -29,7 +29,7 @@ def calibrate(model: Classifier, run: Run, *, scales: bool = False) -> Calibrati
         return energies / torch.tensor(model.calibration.scales or 1.0)
 
     images, targets = run.validation
-    energies = energies_of(images)
+    energies = energies_of(images[:])
     # A handful of held-out images can all be easy. Training images then keep the threshold up.
     count = ENOUGH_IMAGES if len(images) < ENOUGH_IMAGES else 0
     chosen = torch.randperm(len(run.train.images), generator=stream(run.seed, "threshold"))[:count]

@@ -23,7 +23,7 @@ class Checkpoint:
     def __init__(self, path: Path, data: str, settings: Mapping[str, Any]) -> None:
         check_writable(path)
         self.path = path
-        self.identity = {"data": data, "settings": json.loads(json.dumps(settings))}
+        self.identity: dict[str, Any] = {"data": data, "settings": json.loads(json.dumps(settings))}
         self.saved_at = time.monotonic()
 
     def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> int:

@@ -24,7 +24,7 @@ def train_tree(config: Tree, run: Run) -> TreeClassifier:
     assert config.latent_size and config.warp is not None
     shallow = config.warp + union_size(config.latent_size - config.warp)
     config = fill(config, shallow_latent_size=shallow)
-    return train_redrawer(TreeClassifier, config, run)
+    return train_redrawer(TreeClassifier, config, run.expecting("the tree", config.splits))
 
 
 def choose_tree(config: Tree, run: Run, embedding: Embedding | None = None) -> trees.Branch:
@@ -43,7 +43,8 @@ def choose_tree(config: Tree, run: Run, embedding: Embedding | None = None) -> t
 def train_code(config: Code, run: Run) -> CodeClassifier:
     codebook = choose_code(config, run)
     config = replace(config, codebook=codes.spelled(codebook, run.classes), bits=codebook.shape[1])
-    return train_redrawer(CodeClassifier, resolve(config, run, 2 * codebook.shape[1]), run)
+    config = resolve(config, run, 2 * codebook.shape[1])
+    return train_redrawer(CodeClassifier, config, run.expecting("the code", config.codebook))
 
 
 def choose_code(config: Code, run: Run) -> torch.Tensor:

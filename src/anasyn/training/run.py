@@ -1,6 +1,6 @@
 """What a trainer is given: the data, split and numbered, and where and how to run."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -12,10 +12,11 @@ from torch import Tensor
 from anasyn.classifiers.base import Classifier
 from anasyn.classifiers.redrawer import Redrawer
 from anasyn.configs import Config
-from anasyn.data.images import LONGEST_SIDE, Shape
+from anasyn.data.images import LONGEST_SIDE, Selection, Shape
 from anasyn.data.labels import find_classes
 from anasyn.data.splits import Split
 from anasyn.errors import AnasynError
+from anasyn.tensors import digest
 from anasyn.training.checkpoints import Checkpoint
 
 VALIDATION_SHARE = 0.1
@@ -23,7 +24,7 @@ MOST_VALIDATION_IMAGES = 3000
 
 
 class Examples(NamedTuple):
-    images: Tensor
+    images: Tensor | Selection
     targets: Tensor
     """Each image's position in the classes."""
 
@@ -70,7 +71,7 @@ class Run:
             )
         kept, held = data.hold_out(min(VALIDATION_SHARE, MOST_VALIDATION_IMAGES / len(data)), seed)
         train, validation = (
-            Examples(data.images[part], targets[part])
+            Examples(Selection(data.images, part), targets[part])
             for part in (kept, held if len(held) else kept)
         )
         # Another version may choose other sizes for the settings that are left open.
@@ -78,6 +79,14 @@ class Run:
         settings |= asdict(config)
         saved = Checkpoint(checkpoint, data.digest(), settings) if checkpoint else None
         return cls(classes, train, validation, seed, device, saved, progress, start)
+
+    def expecting(self, name: str, value: object) -> Self:
+        """With a checkpoint that is refused if this, which the settings do not fix, has changed."""
+        if self.checkpoint is None:
+            return self
+        data, settings = self.checkpoint.identity.values()
+        settings = settings | {name: digest((), value)[:8]}
+        return replace(self, checkpoint=Checkpoint(self.checkpoint.path, data, settings))
 
     @property
     def shape(self) -> Shape:
