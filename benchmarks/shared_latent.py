@@ -41,7 +41,11 @@ def failure(updates: int = 2000, images: int = 2000) -> None:
     published, taken = trained(train, Latent.paper(updates=updates))
     print(f"training: {taken:.0f} s")
     test = test[torch.randperm(len(test), generator=stream(0, "sample"))[:images]]
-    x, y, generator = test.images.flatten(1) / 255, torch.tensor(test.labels), published.generator
+    x, y, generator = (
+        test.images.flatten(1) / 255,
+        torch.tensor(test.labels).long(),
+        published.generator,
+    )
     prior = generator.means[y] + torch.randn(len(y), generator.latent_size, generator=stream("z"))
     # The thesis's means are sqrt(2) apart. In its units a density is higher by this logarithm.
     units = generator.latent_size * torch.tensor(published.config.separation / 2**0.5).log()

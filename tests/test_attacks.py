@@ -211,6 +211,17 @@ def test_a_side_door_misleads_the_search(name, door):
     assert {ATTACKS[number] for number in verifier.findings.broken_by} == {door}
 
 
+def test_a_duel_is_won_only_by_a_rival_that_is_on_the_shortlist():
+    model = trained("eabs").with_search(shortlist=1, bank=2)
+    images, _ = shapes(25, seed=2)
+    x = torch.from_numpy((images + np.roll(images, 1, axis=0)) / 2).flatten(1)
+    answers = model.energies(x).values.argmin(1)
+    rivals = model.with_search(shortlist="all").energies(x).values.argmin(1)
+    x, answers, rivals = (part[answers != rivals] for part in (x, answers, rivals))
+    assert len(x)
+    assert (model.duel(x, answers, rivals).margins > 0).all()
+
+
 def test_a_targeted_attack_reaches_a_class_that_a_tree_did_not_search():
     model = trained("tree")
     x = torch.from_numpy(IMAGES)

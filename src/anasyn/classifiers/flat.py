@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from anasyn.classifiers.redrawer import Margins, Redrawer
+from anasyn.classifiers.redrawer import Redrawer
 from anasyn.configs import Flat
 from anasyn.search.searcher import Found
 from anasyn.search.tiles import Pairs
@@ -30,18 +30,21 @@ class FlatClassifier(Redrawer):
 
     config: Flat
 
+    @property
+    def shortlist(self) -> tuple[int, float] | None:
+        chosen, classes = self.config.shortlist, len(self.classes)
+        if chosen == "auto":
+            share = self.POOL_SHARE if self.config.encoder else self.BANK_ONLY_SHARE
+            return max(self.LONGEST, int(share * classes)), self.REACH
+        return None if chosen == "all" or chosen >= classes else (chosen, math.inf)
+
     def search(self, targets: Tensor) -> Found:
-        found, shortlist = self.searcher.look_up(targets), self.config.shortlist
-        classes = len(self.classes)
-        if shortlist != "auto":
-            pairs = self._best(found, classes if shortlist == "all" else shortlist, math.inf)
-        elif self.config.encoder:
-            if (pool := int(self.POOL_SHARE * classes)) > self.LONGEST:
-                self.searcher.try_encoder(targets, self._best(found, pool, self.REACH), found)
-            pairs = self._best(found, self.LONGEST, self.REACH)
-        else:
-            longest = max(self.LONGEST, int(self.BANK_ONLY_SHARE * classes))
-            pairs = self._best(found, longest, self.REACH)
+        found = self.searcher.look_up(targets)
+        places, reach = self.shortlist or (len(self.classes), math.inf)
+        if self.config.shortlist == "auto" and self.config.encoder and places > self.LONGEST:
+            self.searcher.try_encoder(targets, self._best(found, places, reach), found)
+            places = self.LONGEST
+        pairs = self._best(found, places, reach)
         return found.record(pairs, *self.searcher.descend(targets, pairs, found.states[pairs]))
 
     def _best(self, found: Found, count: int, reach: float) -> Pairs:
@@ -57,13 +60,6 @@ class FlatClassifier(Redrawer):
 
     def opposed(self, classes: Tensor, rivals: Tensor) -> Tensor:
         return super().opposed(classes, rivals) * self._scales
-
-    def side_doors(self) -> dict[str, Margins]:
-        shortlist = self.config.shortlist
-        if shortlist == "all":
-            return {}
-        places, reach = (1, self.REACH) if shortlist == "auto" else (shortlist, 1.0)
-        return {"shortlist pgd": lambda x, y, _: self._bank_margins(x, y, places, reach)}
 
     @property
     def _scales(self) -> Tensor:

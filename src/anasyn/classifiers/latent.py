@@ -1,5 +1,6 @@
 """The shared latent space: a constant number of descents, and the class is where the best ends."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -74,16 +75,16 @@ class LatentClassifier(Redrawer):
         return energies
 
     def side_doors(self) -> dict[str, Margins]:
-        def ranking(images: Tensor, classes: Tensor, rivals: Tensor) -> Tensor:
-            return self._bank_margins(images, classes, self.config.starts, 1.0)
-
         def encoder(images: Tensor, classes: Tensor, rivals: Tensor) -> Tensor:
             points, _ = self.generator.locate(self.likelihood.targets(images))
             both = torch.stack([rivals, classes], dim=1)
             return self.generator.log_likelihoods(points).gather(1, both).diff()[:, 0]
 
-        doors: dict[str, Margins] = {"shortlist pgd": ranking}
-        return doors | {"encoder pgd": encoder} if self.config.encoder else doors
+        return super().side_doors() | ({"encoder pgd": encoder} if self.config.encoder else {})
+
+    @property
+    def shortlist(self) -> tuple[int, float] | None:
+        return (self.config.starts, math.inf) if self.config.starts < len(self.classes) else None
 
     @property
     def estimates_radius(self) -> bool:

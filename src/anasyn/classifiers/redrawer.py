@@ -1,6 +1,7 @@
 """What all classifiers share that search a latent space. Each adds only its decision."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
@@ -83,7 +84,16 @@ class Redrawer(Classifier):
 
     def side_doors(self) -> dict[str, Margins]:
         """By name, margins whose fall misleads the search, rather than the decoders."""
-        return {}
+
+        def dropping(images: Tensor, classes: Tensor, rivals: Tensor) -> Tensor:
+            return -self._outside_shortlist(self.likelihood.targets(images), classes)
+
+        return {"shortlist pgd": dropping} if self.shortlist else {}
+
+    @property
+    def shortlist(self) -> tuple[int, float] | None:
+        """If the bank can keep a class from being searched: the places, and their reach."""
+        return None
 
     @property
     def estimates_radius(self) -> bool:
@@ -140,15 +150,20 @@ class Redrawer(Classifier):
     ) -> Duel:
         """Search only the groups that decide between each flat image's class and its rival.
 
+        A rival must also get on the shortlist, so a margin is the larger of those two hurdles.
         With `unrolled`, the margins' gradient runs through every step of the descent.
         """
         targets, weights = self.likelihood.targets(images), self.opposed(classes, rivals)
         with torch.set_grad_enabled(unrolled):
             found = self.searcher.search(targets, Pairs.where(weights))
         energies = found.energies if unrolled else with_gradient(self.searcher, targets, found)
-        return Duel(
-            (weights * energies).sum(1), lambda: self._pictures(images, found, weights.relu())
-        )
+        margins = (weights * energies).sum(1)
+        if self.shortlist:
+            hurdles = torch.stack([margins, self._outside_shortlist(targets, rivals)])
+            # Where the two are close, the gradient serves both.
+            blend = (hurdles.detach() / self.searcher.generator.prior_weight).softmax(0)
+            margins = hurdles.detach().amax(0) + (blend * (hurdles - hurdles.detach())).sum(0)
+        return Duel(margins, lambda: self._pictures(images, found, weights.relu()))
 
     def estimate_radius(self, images: Images) -> NDArray[Any]:
         """For each image, an *estimate* of the L2 distance to the nearest other answer.
@@ -259,13 +274,16 @@ class Redrawer(Classifier):
         )
         return self.likelihood.in_pixels(drawings, images[pairs.images])
 
-    def _bank_margins(self, images: Tensor, classes: Tensor, places: int, reach: float) -> Tensor:
-        """How far each image's class is from leaving the bank's best `places`, or their `reach`."""
-        targets = self.likelihood.targets(images)
+    def _outside_shortlist(self, targets: Tensor, classes: Tensor) -> Tensor:
+        """By how much each class's bank energy is too high for the shortlist."""
+        assert self.shortlist
+        places, reach = self.shortlist
         energies = with_gradient(self.searcher, targets, self.searcher.look_up(targets))
+        energies = self.decide(energies, torch.zeros_like(energies, dtype=torch.bool))
         others = energies.scatter(1, classes[:, None], torch.inf)
-        best = others.topk(min(places, len(self.classes) - 1), largest=False).values
-        return reach * best.mean(1) - energies.gather(1, classes[:, None])[:, 0]
+        best = others.topk(min(places, len(self.classes)), largest=False).values
+        bar = best[:, -1] if reach == math.inf else best[:, -1].minimum(reach * best[:, 0])
+        return energies.gather(1, classes[:, None])[:, 0] - bar
 
     def _table(self, name: str, table: Tensor) -> None:
         """A tensor that follows the model's device, and is not saved."""
