@@ -70,11 +70,13 @@ def failure(updates: int = 2000, images: int = 2000) -> None:
 def _draw(model: LatentClassifier, x: Tensor, y: Tensor, *clouds: Tensor) -> Figure:
     figure = Figure(figsize=(12, 2.8), layout="constrained")
     *panels, pictures = figure.subplots(1, 4, width_ratios=(1, 1, 1, 2))
-    angles = torch.arange(10) * 2 * torch.pi / 10  # a plane in which the means lie on a circle
-    plane = torch.stack([angles.cos(), angles.sin()], dim=1)
     for axes, cloud, name in zip(panels, clouds, ("prior", "encoder", "descent"), strict=True):
-        axes.scatter(*(cloud[:, :10] @ plane).T, c=y, cmap="tab10", s=2)
-        axes.set(title=name, xlim=(-12, 12), ylim=(-12, 12), xticks=[], yticks=[], aspect=1)
+        # Class y's mean lies along axis y, so a latent above the diagonal is in a wrong region.
+        own = cloud.gather(1, y[:, None])
+        axes.scatter(own, cloud.scatter(1, y[:, None], -torch.inf).amax(1), c=y, cmap="tab10", s=2)
+        axes.axline((0, 0), slope=1, color="black", linewidth=0.8)
+        axes.set(title=name, xlim=(-3, 6), ylim=(-3, 6), xlabel="along its own class", aspect=1)
+    panels[0].set_ylabel("along the nearest other")
     generator, origin = model.generator, torch.tensor([0])
     rows = [
         x[:10],

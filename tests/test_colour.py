@@ -4,14 +4,15 @@ import torch
 from conftest import SMALL, shapes, trained
 
 import anasyn
-from anasyn import EABS, AnasynError, Atlas
+from anasyn import EABS, AnasynError, Atlas, Code, Latent, Tree
 from anasyn.data.images import Shape
 from anasyn.generators.likelihoods import FreeGain, Photo
+from anasyn.training import loop
 
 
-def photographs(per_class, seed=0):
+def photographs(per_class, seed=0, side=12):
     """The shapes, with ink and paper of any two colours."""
-    ink, labels = shapes(per_class, height=12, width=12, seed=seed)
+    ink, labels = shapes(per_class, height=side, width=side, seed=seed)
     rng = np.random.default_rng(seed)
     paper = rng.uniform(0.3, 0.7, (len(ink), 3, 1, 1))
     contrast = rng.uniform(0.05, 0.3, paper.shape) * rng.choice([-1, 1], (len(ink), 1, 1, 1))
@@ -42,6 +43,15 @@ def test_photographs_get_the_photo_likelihood_by_themselves(config):
     model, (images, labels) = anasyn.fit(*photographs(15), config), photographs(10, seed=1)
     assert model.config.likelihood == "photo"
     assert (model.predict(images) == labels).mean() >= 0.95
+
+
+@pytest.mark.parametrize("kind", [Tree, Code, Latent])
+def test_every_method_trains_through_its_search_under_a_warp(kind, monkeypatch):
+    monkeypatch.setattr(loop, "ROUND", 2)
+    images, labels = photographs(10, side=16)
+    model = anasyn.fit(images, labels, kind(updates=4, bank=8, attack_radius=0.1), progress=False)
+    assert (model.config.likelihood, model.config.warp) == ("photo", 6)
+    assert model.explain(images[:1])[0].reconstructions[0].picture.shape == (3, 16, 16)
 
 
 def test_classes_that_differ_only_in_colour_keep_plain_pixels():

@@ -40,6 +40,11 @@ class SharedLatentObjective(AutoencoderObjective):
 
     generator: SharedGenerator
 
+    @property
+    def encoder_starts(self) -> bool:
+        """Never: its one latent would stand for the rival's region too."""
+        return False
+
     def _on_latents(self, latents: Tensor, samples: Tensor, groups: Tensor) -> Tensor:
         logits = self.generator.log_likelihoods(latents + self.generator.means[groups, None])
         misplaced = F.cross_entropy(logits.flatten(0, 1), groups.repeat_interleave(logits.shape[1]))

@@ -37,6 +37,11 @@ class AutoencoderObjective:
         self.generator, self.config = generator, config
         self.grouping, self.sampler = grouping, sampler
 
+    @property
+    def encoder_starts(self) -> bool:
+        """So small a bank cannot cover a warp, and the search then needs the encoder's start."""
+        return bool(self.config.warp)
+
     def __call__(self, progress: float, rng: torch.Generator) -> Iterator[Tensor]:
         """One loss per update of a round. The bank is decoded once a round."""
         searcher = None
@@ -47,7 +52,7 @@ class AutoencoderObjective:
                 bank=bank,
                 steps=self.STEPS,
                 descent="newton",
-                encoder=bool(self.config.warp),
+                encoder=self.encoder_starts,
                 compiled=False,
             )
             searcher = Searcher(self.generator.eval(), quick)
