@@ -25,7 +25,9 @@ def main(*variants: str, updates: int = 1000, limit: int = 300) -> None:
     for name in variants or VARIANTS:
         started = time.perf_counter()
         model = anasyn.fit(
-            train.images, train.labels, anasyn.EABS(updates=updates, **VARIANTS[name])
+            train.images,
+            train.labels,
+            anasyn.EABS(updates=updates, shortlist="all", **VARIANTS[name]),
         )
         taken = time.perf_counter() - started
         clean = anasyn.evaluate(model, test.images, test.labels, limit=5000)

@@ -12,7 +12,10 @@ from benchmarks.common import print_machine, print_row
 
 def main(model: str = "mnist-eabs", limit: int = 200, radius: float = 1.5) -> None:
     print_machine()
-    test, classifier = anasyn.load_data("mnist").test, anasyn.load(model)
+    test, classifier = (
+        anasyn.load_data("mnist").test,
+        anasyn.load(model).with_search(shortlist="all"),
+    )
     print_row("attack", "robust accuracy (%)", "seconds", header=True)
 
     started = time.perf_counter()

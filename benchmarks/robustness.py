@@ -2,11 +2,13 @@
 
 import time
 from pathlib import Path
+from typing import Literal
 
 import cyclopts
 
 import anasyn
 from anasyn.api.loading import SHIPPED
+from anasyn.classifiers.flat import FlatClassifier
 from benchmarks import rivals
 from benchmarks.common import RUNS, percent, print_machine, print_row
 
@@ -16,6 +18,7 @@ def main(
     attack: tuple[str, ...] = ("l2:1.5", "linf:0.3", "l1:10", "l0:12"),
     limit: int = 1000,
     preset: str = "quick",
+    shortlist: Literal["all"] | None = None,
 ) -> None:
     print_machine()
     test = anasyn.load_data("mnist").test
@@ -23,6 +26,8 @@ def main(
     print_row("model", "threat", "images", *shares, "median", "flagged", "seconds", header=True)
     for name in models or (*SHIPPED, *rivals.NAMES):
         module = rivals.load(name)
+        if shortlist and isinstance(module, FlatClassifier):
+            module = module.with_search(shortlist=shortlist)
         for threat in attack:
             started, out = (
                 time.perf_counter(),

@@ -1,8 +1,10 @@
 """One model under other searches, each compared with a ten times larger, encoder-free search."""
 
 import cyclopts
+import torch
 
 import anasyn
+from anasyn.seeds import stream
 from benchmarks.common import print_machine, print_row, seconds
 
 VARIANTS = (
@@ -16,9 +18,10 @@ VARIANTS = (
 )
 
 
-def main(model: str = "mnist-eabs") -> None:
+def main(model: str = "mnist-eabs", images: int = 10_000) -> None:
     print_machine()
     test, default = anasyn.load_data("mnist").test, anasyn.load(model)
+    test = test[torch.randperm(len(test), generator=stream(0, "sample"))[:images]]
     config = default.config
     larger = {"bank": 10 * config.bank, "steps": 10 * config.steps, "encoder": False}
     larger |= {"shortlist": "all"}

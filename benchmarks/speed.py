@@ -11,6 +11,7 @@ from anasyn.api.loading import SHIPPED
 from benchmarks.common import percent, print_machine, print_row, seconds
 from benchmarks.plain_abs import PlainABS
 
+OTHER_SEARCHES = {"mnist-eabs": [{"shortlist": "all"}], "mnist-latent": [{"encoder": False}]}
 LEAST_SECONDS = 3
 """A fast model is timed several times, and the median is taken."""
 
@@ -53,6 +54,11 @@ def main(*models: str, device: str = "cpu", compiled: bool = False, half: bool =
             f"{plain_alone / alone:,.0f}",
             f"{rate * counter.get_total_flops() / len(images) / peak:.0%}",
         )
+        for search in OTHER_SEARCHES.get(name, ()):
+            other = anasyn.evaluate(model.with_search(**search), test.images, test.labels)
+            print(
+                f"{name}, {search}: {other.accuracy:.2%}, {other.images_per_second:,.0f} images/s"
+            )
         if model.CERTIFIED_NORMS:
             cost = median(seconds(lambda m=model: m.certify(test.images)) for _ in range(3))
             print(f"{name}: certifying in L2 costs {cost * rate / len(test):.1f} times classifying")

@@ -37,7 +37,9 @@ def test_the_report_is_self_contained_and_names_stay_text(run, tmp_path, monkeyp
     np.savez("set.npz", **arrays, x_test=shapes(2, seed=1)[0], y_test=test_labels)
     (tmp_path / "set-comparison").mkdir()
     (tmp_path / "set-comparison" / "report.html").write_text("finished")
-    assert run("compare", "set.npz", "--methods", "tree,atlas", "--limit", 2)[0] == 0
+    assert (
+        run("compare", "set.npz", "--methods", "tree,atlas", "--limit", 2, "--updates", 100)[0] == 0
+    )
     assert (tmp_path / "set-comparison" / "report.html").read_text() == "finished"
     page = Page((tmp_path / "set-comparison-2" / "report.html").read_text("utf-8"))
     assert "script" not in page.tags

@@ -1,7 +1,7 @@
 """Train several methods on one data set, and measure them alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, stdev
 from time import perf_counter
@@ -46,12 +46,13 @@ def compare(
     *,
     seeds: Sequence[int],
     limit: int,
+    updates: int | None,
     device: Device,
     out: Path,
 ) -> dict[str, list[Trial]]:
     """Per method, a trial for each seed. All are attacked on the same `limit` images."""
     train, test = data.train, data.test
-    configs = [config_type(method)() for method in dict.fromkeys(methods)]
+    configs = [replace(config_type(method)(), updates=updates) for method in dict.fromkeys(methods)]
     if not seeds:
         raise AnasynError("seeds must be at least 1.")
     classes, _ = find_classes(train.labels)

@@ -119,6 +119,7 @@ def compare(
     attack: Several = None,
     limit: int = 100,
     seeds: int = 1,
+    updates: int | None = None,
     json: Json = False,
     out: Path | None = None,
     size: Size = None,
@@ -133,6 +134,7 @@ def compare(
         attack: As for evaluate. The default is an L2 radius taken from the data.
         limit: The number of test images to attack. Accuracy is measured on all.
         seeds: Train each method this many times, and give means and standard deviations.
+        updates: Train every method for this many updates, for a quick look.
         out: A folder for the report, the models and the table, by default DATA-comparison.
         seed: The first seed.
     """
@@ -151,6 +153,7 @@ def compare(
         attack or (),
         seeds=range(seed, seed + seeds),
         limit=limit,
+        updates=updates,
         device=device,
         out=folder,
     )
