@@ -1,31 +1,26 @@
 """One model under other searches, each compared with a ten times larger, encoder-free search."""
 
 import cyclopts
-import torch
 
 import anasyn
-from anasyn.seeds import stream
 from benchmarks.common import print_machine, print_row, seconds
 
 VARIANTS = (
     {},
-    {"shortlist": 3},
-    {"shortlist": "all"},
     {"encoder": False},
     {"variances": True},
     {"steps": 2},
     {"descent": "adam", "steps": 12},
+    {"shortlist": 3},
 )
 
 
-def main(model: str = "mnist-eabs", images: int = 10_000) -> None:
+def main(model: str = "mnist-eabs") -> None:
     print_machine()
-    test, default = anasyn.load_data("mnist").test, anasyn.load(model)
-    test = test[torch.randperm(len(test), generator=stream(0, "sample"))[:images]]
+    test, default = anasyn.load_data("mnist").test, anasyn.load(model).with_search(shortlist="all")
     config = default.config
     larger = {"bank": 10 * config.bank, "steps": 10 * config.steps, "encoder": False}
-    larger |= {"shortlist": "all"}
-    print_row("search", "accuracy (%)", "agreement (%)", "searches", "images/s", header=True)
+    print_row("search", "accuracy (%)", "agreement (%)", "mean energy", "images/s", header=True)
     results = []
     for changes in (larger, *VARIANTS):
         variant = default.with_search(**changes)
@@ -35,7 +30,7 @@ def main(model: str = "mnist-eabs", images: int = 10_000) -> None:
             ", ".join(f"{name}={value}" for name, value in changes.items()) or "default",
             f"{100 * (labels == test.labels).mean():.2f}",
             f"{100 * (labels == results[0].labels).mean():.2f}",
-            f"{results[-1].searches.mean():.2f}",
+            f"{results[-1].energies.mean():.2f}",
             f"{len(test) / taken:,.0f}",
         )
 

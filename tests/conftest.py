@@ -20,7 +20,7 @@ METHODS = {
     "abs-paper": ABS.paper(**SMALL, steps=6),
     "eabs": EABS(**SMALL, attack_radius=0.5),
     "eabs-paper": EABS.paper(**SMALL, steps=6),
-    "eabs-photo": EABS(**SMALL, likelihood="photo", warp=2, shortlist=2),
+    "eabs-photo": EABS(**SMALL | {"bank": 1000}, likelihood="photo", warp=2, shortlist=2),
     "eabs-separate": EABS(**SMALL, shared_encoder=False, variances=True),
     "tree": Tree(**SMALL),
     "code": Code(**SMALL, codebook="similar", decoding="hamming"),

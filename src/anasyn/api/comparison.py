@@ -52,7 +52,8 @@ def compare(
 ) -> dict[str, list[Trial]]:
     """Per method, a trial for each seed. All are attacked on the same `limit` images."""
     train, test = data.train, data.test
-    configs = [replace(config_type(method)(), updates=updates) for method in dict.fromkeys(methods)]
+    changes: dict[str, Any] = {"updates": updates}
+    configs = [replace(config_type(method)(), **changes) for method in dict.fromkeys(methods)]
     if not seeds:
         raise AnasynError("seeds must be at least 1.")
     classes, _ = find_classes(train.labels)
