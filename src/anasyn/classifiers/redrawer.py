@@ -163,7 +163,7 @@ class Redrawer(Classifier):
             # Where the two are close, the gradient serves both.
             blend = (hurdles.detach() / self.searcher.generator.prior_weight).softmax(0)
             margins = hurdles.detach().amax(0) + (blend * (hurdles - hurdles.detach())).sum(0)
-        return Duel(margins, lambda: self._pictures(images, found, weights.relu()))
+        return Duel(margins, lambda: self._pictures(images, targets, found, weights.relu()))
 
     def estimate_radius(self, images: Images) -> NDArray[Any]:
         """For each image, an *estimate* of the L2 distance to the nearest other answer.
@@ -213,7 +213,7 @@ class Redrawer(Classifier):
     def evidence(self, images: Tensor, leading: Tensor) -> Evidence:
         targets = self.likelihood.targets(images)
         found = self.search(targets)
-        decisions = [self._decisions(images, found, row) for row in range(len(images))]
+        decisions = [self._decisions(images, targets, found, row) for row in range(len(images))]
         wanted = torch.zeros_like(found.searched).scatter(1, self.drawers[leading].flatten(1), True)
         if (missing := wanted & ~found.searched).any():
             self.searcher.search(targets, Pairs.where(missing), found)
@@ -223,7 +223,7 @@ class Redrawer(Classifier):
         ]
         return Evidence(
             torch.stack([(share * found.energies).sum(1) for share in shares], dim=1),
-            torch.stack([self._pictures(images, found, share) for share in shares], dim=1),
+            torch.stack([self._pictures(images, targets, found, share) for share in shares], dim=1),
             decisions,
         )
 
@@ -239,12 +239,13 @@ class Redrawer(Classifier):
                 table[close[:, 0]] = rows
         return found
 
-    def _decisions(self, images: Tensor, found: Found, row: int) -> list[Decision]:
+    def _decisions(self, images: Tensor, targets: Tensor, found: Found, row: int) -> list[Decision]:
         if not self.SHOWS_DECISIONS:
             return []
         groups = found.searched[row].nonzero()[:, 0]
         pairs = Pairs(torch.full_like(groups, row), groups)
-        energies, pictures = found.energies[pairs], self._pair_pictures(images, found, pairs)
+        energies = found.energies[pairs]
+        pictures = self._pair_pictures(images, targets, found, pairs)
         sides = [
             Redrawing(self._members(group), float(energy), picture.view(self.shape).numpy())
             for group, energy, picture in zip(
@@ -261,17 +262,15 @@ class Redrawer(Classifier):
         return list(self.classes[self.grouping.membership[group].numpy()].tolist())
 
     @torch.no_grad()
-    def _pictures(self, images: Tensor, found: Found, weights: Tensor) -> Tensor:
+    def _pictures(self, images: Tensor, targets: Tensor, found: Found, weights: Tensor) -> Tensor:
         """Each image's weighted mean picture over the groups."""
         pairs = Pairs.where(weights)
         shares = (weights / weights.sum(1, keepdim=True))[pairs][:, None]
-        pictures = shares * self._pair_pictures(images, found, pairs)
+        pictures = shares * self._pair_pictures(images, targets, found, pairs)
         return torch.zeros_like(images).index_add(0, pairs.images, pictures)
 
-    def _pair_pictures(self, images: Tensor, found: Found, pairs: Pairs) -> Tensor:
-        _, drawings = self.searcher.score(
-            self.likelihood.targets(images), pairs, found.states[pairs]
-        )
+    def _pair_pictures(self, images: Tensor, targets: Tensor, found: Found, pairs: Pairs) -> Tensor:
+        _, drawings = self.searcher.score(targets, pairs, found.states[pairs])
         return self.likelihood.in_pixels(drawings, images[pairs.images])
 
     def _outside_shortlist(self, targets: Tensor, classes: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from anasyn.grouping.groups import Grouping
 from anasyn.search.bank import check_bank_fits
 from anasyn.training.batches import Sampler
 from anasyn.training.calibration import calibrate
-from anasyn.training.defaults import augmentation, fill, rounded, within
+from anasyn.training.defaults import FEW_IMAGES, augmentation, fill, rounded, within
 from anasyn.training.likelihoods import best_likelihood
 from anasyn.training.loop import optimise, round_to_half
 from anasyn.training.objectives import AutoencoderObjective
@@ -35,7 +35,6 @@ NATS_BETWEEN_CLASSES = 60
 """Sets the prior's weight from the data's scale. On MNIST it gives 0.8; the authors use 1."""
 BINARY_PRIOR = 2.5
 """Thresholded images redraw worse. A heavier prior keeps the drawings' edges soft."""
-FEW_IMAGES = 200
 SMALLEST_WARPED = 16
 FREE_GAIN_PRIOR = 0.6
 """Targets of a standard contrast have one scale, whatever the data."""

@@ -7,6 +7,9 @@ from anasyn.configs import Config
 
 Settings = TypeVar("Settings", bound=Config)
 
+FEW_IMAGES = 200
+"""A class with fewer gets stronger augmentation, and a warp."""
+
 
 def fill(config: Settings, **chosen: Any) -> Settings:
     """`config`, with `chosen` values in place of those that are None."""
@@ -15,7 +18,7 @@ def fill(config: Settings, **chosen: Any) -> Settings:
 
 def augmentation(images: int, classes: int) -> float:
     """The fewer images a class has, the more of its variety must be made up."""
-    return 0.5 if images >= 200 * classes else 1.0
+    return 0.5 if images >= FEW_IMAGES * classes else 1.0
 
 
 def rounded(value: float) -> float:
