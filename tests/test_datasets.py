@@ -13,7 +13,7 @@ import torch
 
 import anasyn
 from anasyn import AnasynError, load_data
-from anasyn.data import named, sources
+from anasyn.data import images, named
 from anasyn.data.splits import Split
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (40, 5, 7), dtype=np.uint8)
@@ -189,7 +189,7 @@ def test_an_archive_past_the_limit_is_refused_unread(tmp_path, monkeypatch):
     write_idx(tmp_path / "idx")
     np.savez_compressed(tmp_path / "set.npz", x=IMAGES, y=LABELS)
     shutil.copy(tmp_path / "set.npz", tmp_path / "set.zip")
-    monkeypatch.setattr(sources, "MOST_BYTES", 1000)
+    monkeypatch.setattr(images, "MOST_BYTES", 1000)
     for name in ("idx", "set.npz", "set.zip"):
         with pytest.raises(AnasynError, match="unpacks to"):
             load_data(tmp_path / name)

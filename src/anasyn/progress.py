@@ -32,8 +32,9 @@ def _logged(items: Sequence[Item], description: str) -> Iterable[Item]:
         yield item
 
 
-def notify(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+def notify(*lines: str) -> None:
+    for line in lines:
+        print(printable(line), file=sys.stderr)
 
 
 def printable(value: object) -> str:

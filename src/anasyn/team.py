@@ -28,9 +28,12 @@ def distributed() -> Iterator[None]:
     """
     with ExitStack() as stack:
         if dist.is_torchelastic_launched() and not dist.is_initialized():
-            if torch.cuda.is_available():
-                torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-            backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+            gpus = torch.cuda.device_count()
+            if gpus:
+                torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
+            # NCCL refuses two processes on one GPU. gloo is slower, but takes CUDA tensors too.
+            own_gpus = gpus >= int(os.environ["LOCAL_WORLD_SIZE"])
+            backend = "cpu:gloo,cuda:nccl" if own_gpus else "gloo"
             dist.init_process_group(backend, timeout=PATIENCE)
             stack.callback(dist.destroy_process_group)
         stack.callback(_joined.reset, _joined.set(dist.is_initialized()))
@@ -51,6 +54,17 @@ def size() -> int:
 
 def leads() -> bool:
     return rank() == 0
+
+
+@contextmanager
+def one_per_machine_first() -> Iterator[None]:
+    """The other processes enter this block only once each machine's first has left it."""
+    first = int(os.environ.get("LOCAL_RANK", 0)) == 0
+    if size() > 1 and not first:
+        dist.all_reduce(torch.zeros(1))
+    yield
+    if size() > 1 and first:
+        dist.all_reduce(torch.zeros(1))
 
 
 def from_leader(compute: Callable[[], Result]) -> Result:

@@ -7,20 +7,27 @@ from statistics import fmean, stdev
 from time import perf_counter
 from typing import Any
 
-from anasyn.api.devices import Device
-from anasyn.api.evaluation import evaluate, read_threats, sample_indices
-from anasyn.api.fitting import fit
+import torch
+
+from anasyn import team
+from anasyn.api.devices import Device, choose_device
+from anasyn.api.evaluation import Plan, read_threats
+from anasyn.api.fitting import Fitting
+from anasyn.api.loading import load
+from anasyn.api.unseen import choose_scored
 from anasyn.classifiers.base import Classifier
-from anasyn.configs import config_type
-from anasyn.data.datasets import Dataset
+from anasyn.configs import Config, config_type
+from anasyn.data.datasets import Dataset, origin_of
 from anasyn.data.distances import class_distance
 from anasyn.data.labels import find_classes, positions_in
 from anasyn.data.splits import Split
 from anasyn.errors import AnasynError
-from anasyn.files import make_folder, remove
+from anasyn.files import OutputFolder, read_tensors, remove, write_tensors
 from anasyn.progress import notify
+from anasyn.robustness.audit import Blocks
 from anasyn.robustness.results import Evaluation
 from anasyn.robustness.threats import Threat
+from anasyn.tensors import digest
 from anasyn.training.likelihoods import best_likelihood
 from anasyn.training.run import Examples
 
@@ -39,56 +46,88 @@ class Trial:
     attacked: Evaluation
 
 
-def compare(
-    data: Dataset,
-    methods: Sequence[str],
-    attacks: Sequence[str | Threat],
-    *,
-    seeds: Sequence[int],
-    limit: int,
-    updates: int | None,
-    device: Device,
-    out: Path,
-) -> dict[str, list[Trial]]:
-    """Per method, a trial for each seed. All are attacked on the same `limit` images."""
-    train, test = data.train, data.test
-    changes: dict[str, Any] = {"updates": updates}
-    configs = [replace(config_type(method)(), **changes) for method in dict.fromkeys(methods)]
-    if not seeds:
-        raise AnasynError("seeds must be at least 1.")
-    classes, _ = find_classes(train.labels)
-    # Whatever would stop an evaluation must stop us before any training.
-    positions_in(classes, test.labels)
-    sample_indices(len(test), limit, seed=0)
-    if not attacks:
-        attacks = [f"l2:{_default_radius(train):.2g}"]
-    threats = read_threats(attacks, test)
-    make_folder(out)
+class Comparison:
+    """Several methods and seeds on one data set. All are attacked on the same `limit` images.
 
-    trials: dict[str, list[Trial]] = {config.name: [] for config in configs}
-    for config in configs:
-        for seed in seeds:
-            name = f"{config.name}-seed{seed}" if len(seeds) > 1 else config.name
-            notify(f"Training and attacking {name}.")
-            checkpoint = out / f"{name}.safetensors.checkpoint"
-            started = perf_counter()
-            model = fit(
-                train.images,
-                train.labels,
-                config,
-                groups=train.groups,
-                seed=seed,
-                device=device,
-                checkpoint=checkpoint,
+    Whatever would stop it does so here, before any training. If it is stopped later, it continues
+    from the checkpoints in its folder.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        methods: Sequence[str],
+        attacks: Sequence[str | Threat],
+        *,
+        seeds: Sequence[int],
+        limit: int,
+        updates: int | None,
+        device: Device,
+    ) -> None:
+        changes: dict[str, Any] = {"updates": updates}
+        configs = [replace(config_type(method)(), **changes) for method in dict.fromkeys(methods)]
+        if not seeds:
+            raise AnasynError("seeds must be at least 1.")
+        if len(data.test) == 0:
+            raise AnasynError("There are no images to evaluate.")
+        positions_in(find_classes(data.train.labels)[0], data.test.labels)
+        threats = read_threats(attacks or [f"l2:{_default_radius(data.train):.2g}"], data.test)
+        self.data, self.device, self.plan = data, choose_device(device), Plan(threats, limit=limit)
+        self.runs = {
+            f"{config.name}{f'-seed{seed}' * (len(seeds) > 1)}.safetensors": (config, seed)
+            for config in configs
+            for seed in seeds
+        }
+        """By the name of each model's file."""
+
+    def run(self, folder: OutputFolder, blocks: Blocks) -> dict[str, list[Trial]]:
+        """Per method, a trial for each seed. Remove the `blocks` once the results are written."""
+        test, scored = self.data.test, None
+        trials: dict[str, list[Trial]] = {}
+        for name, (config, seed) in self.runs.items():
+            model, seconds = self._trained(config, seed, folder, name, blocks)
+            scored = scored or choose_scored(
+                model, test, origin_of(test.images), include_seen=False, progress=True
             )
-            seconds = perf_counter() - started
-            model.save(checkpoint.with_suffix(""))
-            remove(checkpoint)
-            attacked = evaluate(model, test.images, test.labels, threats, limit=limit)
-            trials[config.name].append(
-                Trial(seconds, model, evaluate(model, test.images, test.labels), attacked)
+            clean, attacked = (
+                plan.run(model, test, scored, self.device, blocks) for plan in (Plan(), self.plan)
             )
-    return trials
+            trials.setdefault(config.name, []).append(Trial(seconds, model, clean, attacked))
+        return trials
+
+    def _trained(
+        self, config: Config, seed: int, folder: OutputFolder, name: str, blocks: Blocks
+    ) -> tuple[Classifier, float]:
+        """The model, and the seconds that its training took over all stops."""
+        path = folder.path / name
+        checkpoint, receipt = Path(f"{path}.checkpoint"), Path(f"{path}.done.checkpoint")
+        blocks.files.append(receipt)
+
+        def identity() -> str:
+            weights = torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
+            return digest([weights], (self.data.train.digest(), config, seed))
+
+        def finished() -> tuple[Classifier, float] | None:
+            header = read_tensors(receipt, "receipt")[0] if receipt.exists() else None
+            if header and path.is_file() and header["identity"] == identity():
+                return load(path), header["seconds"]
+            return None
+
+        if earlier := team.from_leader(finished):
+            notify(f"{path.stem} is trained already.")
+            return earlier[0].to(self.device), earlier[1]
+        notify(f"Training and attacking {path.stem}.")
+        started = perf_counter()
+        fitting = Fitting(self.data.train, config, seed, self.device, checkpoint)
+        assert fitting.run.checkpoint
+        started -= fitting.run.checkpoint.earlier_seconds
+        model = fitting.finish()
+        seconds = perf_counter() - started
+        folder.write(name, model.to_bytes())
+        if team.leads():
+            write_tensors(receipt, "receipt", {"identity": identity(), "seconds": seconds}, {})
+        remove(checkpoint)
+        return model, seconds
 
 
 def _default_radius(data: Split) -> float:

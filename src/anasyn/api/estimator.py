@@ -16,6 +16,8 @@ from anasyn.errors import AnasynError
 
 STRAY_SHARE = 0.05
 """Of values far outside the training data's range. More than this means another scale."""
+SCALE_GAP = 8
+"""So does a brightest pixel this many times above or below those of training."""
 
 
 class Estimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -63,6 +65,7 @@ class Estimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_classification_targets(y)
         low, high = float(X.min()), float(X.max())
         self.range_ = (0.0, 1.0) if low >= 0 and high <= 1 + 1e-6 else (min(low, 0), high)
+        self.dim_peak_ = float(np.quantile(X.reshape(len(X), -1).max(1), 0.05))
         if X.dtype == np.uint8:
             self.range_ = (0.0, 255.0)
         self.model_ = fit(
@@ -82,16 +85,21 @@ class Estimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _checked(self, X: Any) -> NDArray[Any]:
         check_is_fitted(self)
-        return self._images(validate_data(self, X, allow_nd=True, reset=False))
+        X = validate_data(self, X, allow_nd=True, reset=False)
+        (low, high), peak = self.range_, float(X.max())
+        # A single image may be dark. One that just fits another usual scale is on that scale.
+        shrunk = any(top / 4 < peak <= top < self.dim_peak_ / SCALE_GAP for top in (1, 255))
+        stray = (np.abs(X - (low + high) / 2) > (high - low or 1)).mean() > STRAY_SHARE
+        if shrunk or stray or peak - low > SCALE_GAP * (high - low or 1):
+            raise AnasynError(
+                f"These pixels reach {peak:g}, and so have another scale than the {low:g} to "
+                f"{high:g} of fit. Scale them as you did then."
+            )
+        return self._images(X)
 
     def _images(self, X: NDArray[Any]) -> NDArray[Any]:
         low, high = self.range_
-        images = (X.astype(np.float32) - low) / (high - low or 1)
-        if (np.abs(images - 0.5) > 1).mean() > STRAY_SHARE:
-            raise AnasynError(
-                f"These pixels have another scale than the {low:g} to {high:g} of fit."
-            )
-        images = images.clip(0, 1)
+        images = ((X.astype(np.float32) - low) / (high - low or 1)).clip(0, 1)
         return images.reshape(len(X), *self._shape(X.shape[1])) if X.ndim == 2 else images
 
     def _shape(self, values: int) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """An atlas as an ONNX file, which needs no torch to run."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +75,8 @@ def export(model: Classifier, path: PathLike) -> None:
     require("onnx", "onnx")
     import onnx
 
+    if any(re.search("[\ud800-\udfff]", str(name)) for name in model.classes):
+        raise AnasynError("ONNX needs class names in UTF-8. Rename their folders, and train again.")
     label_type, dtype = LABEL_TYPES.get(model.classes.dtype.kind, ("int64", np.int64))
     text = GRAPH.format(
         **model.shape._asdict(),

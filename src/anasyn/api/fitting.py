@@ -9,9 +9,12 @@ from anasyn.api.loading import load
 from anasyn.api.methods import METHODS
 from anasyn.classifiers.base import Classifier
 from anasyn.configs import DEFAULT_METHOD, Atlas, Config, config_type
-from anasyn.data.datasets import TorchDataset, labelled
+from anasyn.data.copies import fingerprints
+from anasyn.data.datasets import labelled
 from anasyn.data.images import Images
 from anasyn.data.labels import Labels
+from anasyn.data.splits import Split
+from anasyn.data.torch_datasets import TorchDataset
 from anasyn.files import PathLike
 from anasyn.progress import notify
 from anasyn.training.run import Run
@@ -46,16 +49,37 @@ def fit(
         notify(f"No method was named, so training {DEFAULT_METHOD}.")
     config = method if isinstance(method, Config) else config_type(method or DEFAULT_METHOD)()
     data = labelled(images, labels, groups=groups)
-    with torch.inference_mode(False), torch.enable_grad():
-        run = Run.of(
-            data,
-            config,
-            seed=int(seed),
-            device=choose_device(device),
-            checkpoint=None if checkpoint is None else Path(checkpoint),
-            progress=progress,
-            start=load(config.start) if isinstance(config, Atlas) and config.start else None,
-        )
-        model = METHODS[type(config)].train(config, run)
-        model.seen = data.fingerprints().unique()
-    return model
+    path = None if checkpoint is None else Path(checkpoint)
+    return Fitting(data, config, int(seed), device, path, progress=progress).finish()
+
+
+class Fitting:
+    """`fit` in two steps. The first makes every check that needs no training."""
+
+    def __init__(
+        self,
+        data: Split,
+        config: Config,
+        seed: int,
+        device: Device,
+        checkpoint: Path | None,
+        *,
+        progress: bool = True,
+    ) -> None:
+        self.data, self.config = data, config
+        with torch.inference_mode(False):
+            self.run = Run.of(
+                data,
+                config,
+                seed=seed,
+                device=choose_device(device),
+                checkpoint=checkpoint,
+                progress=progress,
+                start=load(config.start) if isinstance(config, Atlas) and config.start else None,
+            )
+
+    def finish(self) -> Classifier:
+        with torch.inference_mode(False), torch.enable_grad():
+            model = METHODS[type(self.config)].train(self.config, self.run)
+            model.seen = fingerprints(self.data.images)
+        return model

@@ -15,6 +15,7 @@ from anasyn.configs import config_type
 from anasyn.data.images import Shape
 from anasyn.errors import AnasynError
 from anasyn.files import PathLike, read_tensors
+from anasyn.guard import reads
 
 SHIPPED = {
     path.stem: path for path in sorted(Path(__file__).parents[1].glob("models/*.safetensors"))
@@ -32,7 +33,7 @@ def load(source: PathLike, *, device: Device = "cpu") -> Classifier:
             )
         path = SHIPPED[str(source)]
     with torch.inference_mode(False):
-        header, weights = read_tensors(path, "model")
+        header, weights = read_tensors(reads(path), "model")
         try:
             return _rebuild(header, weights).to(target)
         except AnasynError as error:
@@ -57,5 +58,5 @@ def _rebuild(header: dict[str, Any], weights: dict[str, Tensor]) -> Classifier:
     calibration = header["calibration"]
     scales = calibration["scales"] and tuple(calibration["scales"])
     model.calibration = Calibration(**calibration | {"scales": scales})
-    model.seen = seen
+    model.seen, model.held_out_by_position = seen, header.get("held_out_by_position", True)
     return model

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from anasyn.classifiers.base import Classification, Classifier
-from anasyn.data.folders import pictures_in
+from anasyn.data.folders import NOT_PICTURES, files_in, pictures_in
 from anasyn.data.images import in_batches
+from anasyn.data.sources import counted, first_few
 from anasyn.errors import AnasynError
-from anasyn.progress import track
+from anasyn.progress import notify, track
 
 INVERTED_SHARE = 0.5
 """A rejected image is probably a negative if its negative has under this share of its energy."""
@@ -27,6 +28,9 @@ def list_pictures(paths: Sequence[Path]) -> list[Path]:
     files = [file for path in paths for file in (pictures_in(path) if path.is_dir() else [path])]
     if not files:
         raise AnasynError(f"{paths[0]} has no images.")
+    others = (file for path in paths if path.is_dir() for file in files_in(path))
+    if notes := [file for file in others if file.suffix.lower() in NOT_PICTURES]:
+        notify(f"Passed over {counted(len(notes), 'file')}: {first_few(notes)}.")
     return files
 
 

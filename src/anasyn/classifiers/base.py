@@ -15,12 +15,12 @@ from anasyn.configs import Config
 from anasyn.data.images import Images, Shape, in_batches
 from anasyn.data.pictures import PREPARATION
 from anasyn.errors import AnasynError
-from anasyn.files import PathLike, write_tensors
+from anasyn.files import PathLike, encode_tensors, write_atomically
 from anasyn.generators.likelihoods import Likelihood
 from anasyn.progress import track
 from anasyn.tensors import full_precision
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SEEN = "seen"
 """The name, in a model's file, of its training images' fingerprints."""
 
@@ -79,6 +79,8 @@ class Classifier(nn.Module):
         self.calibration = Calibration()
         self.seen: Tensor | None = None
         """Fingerprints of the images that `fit` was given, so that no test need count them."""
+        self.held_out_by_position = False
+        """True for a model of format 1 or 2, whose held-out quarter was drawn in another way."""
 
     def energies(self, images: Tensor) -> Energies:
         """Energies of one batch, not empty, of flat images, with their gradient if it is asked."""
@@ -205,6 +207,10 @@ class Classifier(nn.Module):
 
     def save(self, path: PathLike) -> None:
         """Write one safetensors file, atomically."""
+        write_atomically(Path(path), self.to_bytes())
+
+    def to_bytes(self) -> bytes:
+        """The content of the model's file."""
         header = {
             "format": FORMAT_VERSION,
             "method": self.config.name,
@@ -213,11 +219,12 @@ class Classifier(nn.Module):
             "shape": self.shape._asdict(),
             "preparation": PREPARATION,
             "calibration": asdict(self.calibration),
+            "held_out_by_position": self.held_out_by_position,
         }
         weights = {name: _smallest(weight) for name, weight in self.weights().items()}
         if self.seen is not None:
             weights[SEEN] = self.seen
-        write_tensors(Path(path), "model", header, weights)
+        return encode_tensors("model", header, weights)
 
     def _batch(self, images: Tensor) -> Energies:
         if len(images) == 0:

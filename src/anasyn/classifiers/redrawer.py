@@ -130,6 +130,7 @@ class Redrawer(Classifier):
         generator = copy.deepcopy(self.searcher.generator)
         model = type(self)(replace(self.config, **changes), self.classes, generator)
         model.calibration, model.seen = self.calibration, self.seen
+        model.held_out_by_position = self.held_out_by_position
         return model
 
     def with_larger_search(self, factor: int) -> Self:

@@ -1,7 +1,11 @@
 """What the commands share. Each imports the rest when it runs, so that `--help` answers at once."""
 
 import json
+import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,9 +15,11 @@ import anasyn
 from anasyn.cli.settings import flags, given
 from anasyn.configs import SEARCH_SETTINGS
 from anasyn.errors import AnasynError
+from anasyn.guard import guarding
 
 if TYPE_CHECKING:
     from anasyn.data.datasets import Dataset
+    from anasyn.data.sources import Reading
 
     TrainFlags = Any
     SearchFlags = Any
@@ -48,19 +54,37 @@ Grey = Annotated[
 ]
 
 
-def load_data(source: str, size: str | None, grey: bool | None) -> "Dataset":
-    from anasyn.progress import notify
+@Parameter(name="*", group="Where the labels are")
+@dataclass(frozen=True, kw_only=True)
+class Labelling:
+    label_column: str | None = None
+    """The column of a CSV or parquet file that holds the labels."""
+    file_column: str | None = None
+    """The column that holds the images, or their files' names."""
+    label_pattern: str | None = None
+    """A regular expression whose group is the label in a file's name: '(.+)_' for dog_12.jpg.
+    With a slash, it is matched against the file's path."""
+
+
+def start_reading(labelling: Labelling | None) -> "Reading":
+    from anasyn.data.sources import Reading
+
+    return Reading(**asdict(labelling or Labelling()))
+
+
+def load_data(
+    source: str, labelling: Labelling | None, size: str | None, grey: bool | None
+) -> tuple["Dataset", list[str]]:
+    """The data, and lines that say what was read. Print them once nothing is left to refuse."""
+    from anasyn.data.datasets import read_data
+    from anasyn.report.summaries import describe_data
 
     if size and not re.fullmatch(r"\d+(x\d+)?", size.lower()):
         raise AnasynError(f"--size must be a number or HEIGHTxWIDTH, not {size}.")
     sides: Any = size and tuple(map(int, size.lower().split("x")))
-    data = anasyn.load_data(
-        source, size=sides[0] if sides and len(sides) == 1 else sides, grey=grey
-    )
-    if data.held_out:
-        whole = ", with each group on one side" * (data.train.groups is not None)
-        notify(f"{source} has no test split, so {len(data.test):,} images are held out{whole}.")
-    return data
+    reading = start_reading(labelling)
+    data = read_data(source, reading, sides[0] if sides and len(sides) == 1 else sides, grey)
+    return data, describe_data(source, reading, data)
 
 
 def load_model(source: str, device: str, search: object | None = None) -> "anasyn.Classifier":
@@ -68,17 +92,19 @@ def load_model(source: str, device: str, search: object | None = None) -> "anasy
     return model.with_search(**given(search)) if given(search) else model
 
 
-def check_output(out: Path, *inputs: str | Path) -> None:
-    """Fail before the work, and not after it."""
+@contextmanager
+def writing(out: Path | None, *, is_model: bool = False) -> Iterator[None]:
+    """For a command that ends by writing this file: fail before the work, and not after it."""
     from anasyn.files import check_writable
 
-    check_writable(out)
-    if out.exists() and any(Path(path).exists() and out.samefile(path) for path in inputs):
-        raise AnasynError(f"--out {out} would overwrite an input. Choose another path.")
+    if out:
+        check_writable(out)
+    with guarding(out, is_model=is_model):
+        yield
 
 
 def stem_of(data: str) -> str:
-    return Path(data).resolve().stem
+    return Path(os.path.realpath(data)).stem
 
 
 def print_json(document: object) -> None:

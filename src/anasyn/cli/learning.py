@@ -2,27 +2,29 @@
 
 import itertools
 import json as json_module
+import os
 import shlex
 from pathlib import Path
 from typing import Literal
 
-import anasyn
 from anasyn.cli.common import (
     Data,
     Device,
     Grey,
     Json,
+    Labelling,
     Several,
     Size,
     TrainFlags,
-    check_output,
     load_data,
     print_json,
     stem_of,
+    writing,
 )
-from anasyn.cli.settings import configure
+from anasyn.cli.settings import configure, given
 from anasyn.configs import CONFIGS, DEFAULT_METHOD, Tree, config_type
 from anasyn.errors import AnasynError
+from anasyn.guard import guarding
 
 
 def train(
@@ -36,6 +38,7 @@ def train(
     grey: Grey = None,
     seed: int = 0,
     device: Device = "auto",
+    labelling: Labelling | None = None,
     settings: TrainFlags | None = None,
 ) -> None:
     """Train a classifier. If it is stopped, the same command continues.
@@ -46,30 +49,33 @@ def train(
         out: The model file, by default DATA-METHOD.safetensors. Its checkpoint lies beside it.
         seed: Seeds the weights, the batches and the validation split.
     """
-    from anasyn.files import remove
+    from anasyn.api.fitting import Fitting
+    from anasyn.files import is_stream, remove
     from anasyn.progress import notify
+    from anasyn.report.summaries import describe_model
 
     config = configure(config_type(method or DEFAULT_METHOD), settings, paper=preset == "paper")
     path = out or Path(f"{stem_of(data)}-{config.name}.safetensors")
-    check_output(path, data)
-    checkpoint = path.with_name(path.name + ".checkpoint")
-    if out is None and path.exists() and not checkpoint.exists():
-        raise AnasynError(f"{path} exists. Name it with --out to replace it, or name another file.")
-    split = load_data(data, size, grey).train
-    why = "" if method else " (the default method)"
-    notify(f"Training {config.name}{why} on {len(split):,} images, as {split.shape}.")
-    model = anasyn.fit(
-        split.images,
-        split.labels,
-        config,
-        groups=split.groups,
-        seed=seed,
-        device=device,
-        checkpoint=checkpoint,
-    )
+
+    def check_replaceable() -> None:
+        if out is None and os.path.lexists(path):
+            raise AnasynError(f"{path} exists. Name it with --out to replace it, or name another.")
+
+    check_replaceable()
+    with writing(path, is_model=True):
+        dataset, description = load_data(data, labelling, size, grey)
+        checkpoint = None if is_stream(path) else Path(f"{path}.checkpoint")
+        fitting = Fitting(dataset.train, config, seed, device, checkpoint)
+        notify(*description, f"Training {config.name}{' (the default method)' * (not method)}.")
+        model = fitting.finish()
+    check_replaceable()  # another run may have finished meanwhile
     model.save(path)
-    remove(checkpoint)
-    notify(f"Saved {path}. To test it: {shlex.join(['anasyn', 'evaluate', str(path), data])}")
+    if checkpoint:
+        remove(checkpoint)
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in given(labelling).items()]
+    notify(f"Saved {path}.")
+    notify(*describe_model(model, config, dataset))
+    notify(f"To test it further: {shlex.join(['anasyn', 'evaluate', str(path), data, *flags])}")
 
 
 def splits(
@@ -84,6 +90,7 @@ def splits(
     grey: Grey = None,
     seed: int = 0,
     device: Device = "auto",
+    labelling: Labelling | None = None,
 ) -> None:
     """Show the class tree that `train --method tree` would use, before training it.
 
@@ -94,15 +101,18 @@ def splits(
         seed: As for train.
     """
     from anasyn.api.splitting import find_splits
+    from anasyn.progress import notify
     from anasyn.report.figures import check_format, save_figure
     from anasyn.report.text import print_tree
     from anasyn.report.trees import boxes_of, draw_splits
 
     if out:
         check_format(out)
-        check_output(out, data)
     config = Tree(splits=splits, updates=updates)
-    found = find_splits(load_data(data, size, grey).train, config, seed=seed, device=device)
+    with writing(out):
+        dataset, description = load_data(data, labelling, size, grey)
+        found = find_splits(dataset.train, config, seed=seed, device=device)
+    notify(*description)
     if out:
         save_figure(draw_splits(found), out)
     if json:
@@ -126,6 +136,7 @@ def compare(
     grey: Grey = None,
     seed: int = 0,
     device: Device = "auto",
+    labelling: Labelling | None = None,
 ) -> None:
     """Train several methods on the same data. Print one table, and write one HTML report.
 
@@ -138,36 +149,46 @@ def compare(
         out: A folder for the report, the models and the table, by default DATA-comparison.
         seed: The first seed.
     """
-    from anasyn.api.comparison import compare, summarise
-    from anasyn.files import write_atomically
+    from anasyn.api.comparison import Comparison, summarise
+    from anasyn.files import OutputFolder
     from anasyn.progress import notify
     from anasyn.report.advice import advise
+    from anasyn.report.figures import encoded
     from anasyn.report.page import comparison_page
-    from anasyn.report.plots import plot_curves
+    from anasyn.report.plots import draw_curves
     from anasyn.report.text import print_comparison
+    from anasyn.robustness.audit import Blocks
 
-    folder = out or _unfinished_folder(f"{stem_of(data)}-comparison")
-    trials = compare(
-        load_data(data, size, grey),
+    path = out or _unfinished_folder(f"{stem_of(data)}-comparison")
+    with guarding(path):
+        dataset, description = load_data(data, labelling, size, grey)
+    comparison = Comparison(
+        dataset,
         [name for item in methods or CONFIGS for name in item.split(",")],
         attack or (),
         seeds=range(seed, seed + seeds),
         limit=limit,
         updates=updates,
         device=device,
-        out=folder,
     )
+    curves = [f"{threat.file_stem}-curve.png" for threat in comparison.plan.threats]
+    folder = OutputFolder(path, "comparison.json", "report.html", *curves, *comparison.runs)
+    notify(*description)
+    trials = comparison.run(folder, blocks := Blocks(path))
     summaries = [{"method": name} | summarise(runs) for name, runs in trials.items()]
     firsts = {name: runs[0] for name, runs in trials.items()}
-    write_atomically(folder / "comparison.json", json_module.dumps(summaries, indent=2).encode())
-    plot_curves({name: trial.attacked for name, trial in firsts.items()}, folder)
-    write_atomically(folder / "report.html", comparison_page(stem_of(data), firsts, summaries))
+    folder.write("comparison.json", json_module.dumps(summaries, indent=2).encode())
+    for number, curve in enumerate(curves):
+        results = {name: trial.attacked.attacks[number] for name, trial in firsts.items()}
+        folder.write(curve, encoded(draw_curves(results)))
+    folder.write("report.html", comparison_page(stem_of(data), firsts, summaries))
+    blocks.remove()
     if json:
         print_json(summaries)
     else:
         print_comparison(summaries)
         print("\n" + " ".join(advise(summaries)))
-    notify(f"Wrote {folder / 'report.html'}, with the models beside it.")
+    notify(f"Wrote {path / 'report.html'}, with the models beside it.")
 
 
 def _unfinished_folder(name: str) -> Path:

@@ -1,5 +1,6 @@
 """The commands that use a trained model."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -9,18 +10,22 @@ from anasyn.cli.common import (
     Device,
     Invert,
     Json,
+    Labelling,
     Model,
     NoSeed,
     SearchFlags,
     Several,
-    check_output,
     load_model,
     print_json,
+    start_reading,
+    writing,
 )
 from anasyn.errors import AnasynError
+from anasyn.guard import guarding
 
 if TYPE_CHECKING:
-    from anasyn.data.splits import Split
+    from anasyn.data.sources import Reading
+    from anasyn.data.splits import Origin, Split
 
 
 def predict(
@@ -45,11 +50,10 @@ def predict(
     from anasyn.progress import notify
     from anasyn.report.text import print_predictions, to_csv
 
-    files = list_pictures(images)
-    if out:
-        check_output(out, model, *files)
-    classifier = load_model(model, device, search)
-    records = predict_files(classifier, files, invert=invert)
+    with writing(out):
+        files = list_pictures(images)
+        classifier = load_model(model, device, search)
+        records = predict_files(classifier, files, invert=invert)
     if out:
         write_atomically(out, to_csv(records))
     if json:
@@ -88,12 +92,12 @@ def explain(
     from anasyn.report.explanations import check_count, verdict
     from anasyn.report.figures import check_format
 
-    files = list_pictures(images)
-    check_count(len(files))
     check_format(out)
-    check_output(out, model, *files)
-    classifier = load_model(model, device, search)
-    pixels = to_unit(read_all(files, classifier.shape))
+    with writing(out):
+        files = list_pictures(images)
+        check_count(len(files))
+        classifier = load_model(model, device, search)
+        pixels = to_unit(read_all(files, classifier.shape))
     pixels = 1 - pixels if invert else pixels
     explanations = classifier.explain(pixels, leading)
     anasyn.plot_explanations(explanations, out, [file.name for file in files])
@@ -118,9 +122,10 @@ def evaluate(
     invert: Invert = False,
     seed: int = 0,
     device: Device = "auto",
+    labelling: Labelling | None = None,
     search: SearchFlags | None = None,
 ) -> None:
-    """Measure accuracy, speed and robustness on the test split, or else on the unseen images.
+    """Measure accuracy, speed and robustness on the images that the model has not seen.
 
     Args:
         attack: A norm and a radius: l2:1.5, linf:8/255, l1:10, l0:12. May be repeated.
@@ -130,16 +135,34 @@ def evaluate(
         seed: Seeds the sample and the attacks.
     """
     from anasyn.api.prediction import looks_inverted
+    from anasyn.data.datasets import with_origin
     from anasyn.data.images import to_unit
+    from anasyn.files import OutputFolder
+    from anasyn.progress import notify
+    from anasyn.report.plots import plot_names
     from anasyn.report.text import print_evaluation
+    from anasyn.robustness.audit import audit_names
 
     threats = [anasyn.Threat.parse(text) for text in attack or ()]
-    classifier = load_model(model, device, search)
-    test = _test_images(classifier, data)
-    images = 1 - to_unit(test.images) if invert else test.images
+    with guarding(out):
+        classifier = load_model(model, device, search)
+        test, origin = _test_images(classifier, data, reading := start_reading(labelling))
+    if out:
+        pictures = plot_names(threats, tree=classifier.config.name == "tree")
+        OutputFolder(out, *audit_names(threats), *pictures)
+    images = with_origin(1 - to_unit(test.images) if invert else test.images, origin)
     evaluation = anasyn.evaluate(
-        classifier, images, test.labels, threats, preset=preset, limit=limit, seed=seed, out=out
+        classifier,
+        images,
+        test.labels,
+        threats,
+        groups=test.groups,
+        preset=preset,
+        limit=limit,
+        seed=seed,
+        out=out,
     )
+    notify(*dict.fromkeys(reading.notes))
     if out:
         anasyn.plot_evaluation(evaluation, out)
     if json:
@@ -161,29 +184,33 @@ def export(model: Model, /, *, out: Path) -> None:
     """
     from anasyn.progress import notify
 
-    check_output(out, model)
-    anasyn.export(anasyn.load(model), out)
+    with writing(out):
+        anasyn.export(anasyn.load(model), out)
     notify(f"Wrote {out}.")
 
 
-def _test_images(model: "anasyn.Classifier", source: str) -> "Split":
-    from anasyn.data.datasets import TEST_SHARE, load_test_images
-    from anasyn.progress import notify
+def _test_images(
+    model: "anasyn.Classifier", source: str, reading: "Reading"
+) -> tuple["Split", "Origin"]:
+    """The test split, or else all images. With no fingerprints, it is the held-out quarter."""
+    from anasyn.data.datasets import read_data, read_test_images
+    from anasyn.data.seen import held_out_by_position
 
-    images, is_test_split = load_test_images(source, model.shape)
-    if is_test_split:
-        return images
-    if model.seen is None:
-        chosen, which = images.hold_out(TEST_SHARE, seed=0)[1], "that train holds out"
+    images, origin = read_test_images(source, reading, model.shape)
+    if origin != "held out" or model.seen is not None:
+        return images, origin
+    if model.held_out_by_position:
+        test = images[held_out_by_position(images)]
     else:
-        chosen, which = images.unseen(model.seen), "that the model was not trained on"
-    if len(chosen) == 0:
-        raise AnasynError(f"{source} has no images {which}. Name other images.")
-    notify(
-        f"{source} has no test split. Scoring the {len(chosen):,} of its "
-        f"{len(images):,} images {which}."
+        channels, height, width = model.shape
+        test = read_data(source, replace(reading, notes=[]), (height, width), channels == 1).test
+    if len(test) == 0:
+        raise AnasynError(f"{source} has no images that train holds out. Name other images.")
+    reading.notes.append(
+        f"The model keeps no fingerprints, so only the {len(test):,} of {len(images):,} images "
+        "that train holds out were scored."
     )
-    return images[chosen]
+    return test, "test split"
 
 
 def _mention_inversion(count: int, inverted: bool) -> None:

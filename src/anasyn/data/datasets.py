@@ -1,18 +1,17 @@
 """A name, a path or a torch Dataset becomes a training split and a test split."""
 
-import tempfile
-import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.utils.data
 from PIL import Image
+from torch.utils.weak import WeakIdKeyDictionary
 
-from anasyn.data.arrays import named
+from anasyn.data.copies import checksums
 from anasyn.data.images import (
     DEFAULT_SIZE,
     LONGEST_SIDE,
@@ -21,19 +20,23 @@ from anasyn.data.images import (
     Size,
     choose_shape,
     read_all,
+    stored_shape,
     to_unit,
 )
-from anasyn.data.labels import Labels
-from anasyn.data.layouts import read_path
-from anasyn.data.named import NAMES, read_named
-from anasyn.data.sources import Listing, Part, Source, check_bytes, reading
-from anasyn.data.splits import Split
+from anasyn.data.labels import Labels, check_spelling
+from anasyn.data.layouts import opened_path
+from anasyn.data.named import NAMES, is_published, read_named
+from anasyn.data.sources import Listing, Part, Parts, Reading, counted, first_few
+from anasyn.data.splits import TEST_SHARE, Origin, Split
+from anasyn.data.torch_datasets import TorchDataset, unzipped
 from anasyn.errors import AnasynError
 from anasyn.files import PathLike
+from anasyn.progress import notify
 
-TEST_SHARE = 0.25
+THUMBNAIL = Shape(1, 16, 16)
+"""A picture draws its lot at this size, so that a model's size does not change the test split."""
 
-TorchDataset = torch.utils.data.Dataset[Any]
+_origins = WeakIdKeyDictionary()
 
 
 class Dataset(NamedTuple):
@@ -44,34 +47,69 @@ class Dataset(NamedTuple):
 
 
 def load_data(
-    source: PathLike | TorchDataset, *, size: Size | None = None, grey: bool | None = None
+    source: PathLike | TorchDataset,
+    *,
+    size: Size | None = None,
+    grey: bool | None = None,
+    label_column: str | None = None,
+    file_column: str | None = None,
+    label_pattern: str | None = None,
 ) -> Dataset:
     """Load a named set, a folder, a file, or a torch Dataset of (image, label) pairs.
 
-    A name wins over a path: write `./mnist` for a folder of that name.
+    A name wins over a path: write `./mnist` for a folder of that name. Whatever is passed over or
+    changed is named on stderr.
 
     Args:
         source: docs/your-data.md lists the layouts.
         size: The longer side, or (height, width). By default, large or mixed pictures get 32.
         grey: By default, images are grey if they look it.
+        label_column: The column of a table that holds the labels.
+        file_column: The column of a table that holds the images, or their files' names.
+        label_pattern: A regular expression whose group is the label in a file's name.
     """
-    with _opened(source) as (first, second):
+    reading = Reading(label_column, file_column, label_pattern)
+    data = read_data(source, reading, size, grey)
+    notify(*dict.fromkeys(reading.notes))
+    return data
+
+
+def read_data(
+    source: PathLike | TorchDataset, reading: Reading, size: Size | None, grey: bool | None
+) -> Dataset:
+    with _opened(source, reading) as (first, second, origin):
         shape = _shape_for(first, size, grey)
         if isinstance(first, Split) and isinstance(second, Split) and second.shape != first.shape:
             raise AnasynError(
                 f"{source} has {first.shape} training images, but {second.shape} test images."
             )
         train = _prepared(first, shape)
-        if second is not None:
-            return Dataset(train, _prepared(second, shape), held_out=False)
-    kept, held = train.hold_out(TEST_SHARE, seed=0)
-    return Dataset(train[kept], train[held], held_out=True)
+        if second is None:
+            keys = None if train.groups is not None or not len(train) else _lot_keys(first)
+            kept, held = train.hold_out(TEST_SHARE, seed=0, keys=keys, progress=True)
+            train, test = train[kept], train[held]
+        else:
+            test = _prepared(second, shape)
+    with_origin(test.images, origin)
+    return Dataset(train, test, held_out=second is None)
 
 
-def load_test_images(source: PathLike, shape: Shape) -> tuple[Split, bool]:
-    """The test split at a model's shape, and True; or else all the images, and False."""
-    with _opened(source) as (train, test):
-        return _prepared(train if test is None else test, shape), test is not None
+def read_test_images(source: PathLike, reading: Reading, shape: Shape) -> tuple[Split, Origin]:
+    """The test split at a model's shape. With the origin `held out`, it is all the images."""
+    with _opened(source, reading) as (train, test, origin):
+        return _prepared(train if test is None else test, shape), origin
+
+
+def with_origin(images: torch.Tensor, origin: Origin) -> torch.Tensor:
+    """Record how this tensor became a test split: users hand `evaluate` nothing but the tensor."""
+    _origins[images] = origin
+    return images
+
+
+def origin_of(images: object) -> Origin | None:
+    """How these became test images, if they are the very tensor that `load_data` returned."""
+    origin: Origin | None = _origins.get(images) if isinstance(images, torch.Tensor) else None
+    return origin
 
 
 def labelled(
@@ -79,8 +117,14 @@ def labelled(
     labels: Labels | None,
     shape: Shape | None = None,
     groups: Labels | None = None,
+    *,
+    as_stored: bool = False,
 ) -> Split:
-    """What `fit` and `evaluate` take: images with their labels, or a Dataset that has both."""
+    """What `fit` and `evaluate` take: images with their labels, or a Dataset that has both.
+
+    With `as_stored`, as for someone else's model, pictures keep their size and their channels, and
+    a Dataset's labels stay positions.
+    """
     if labels is None:
         if (
             isinstance(images, str | Path)
@@ -88,50 +132,87 @@ def labelled(
             or hasattr(images, "dtype")
         ):
             raise AnasynError("Give a label for each image, or open a folder with load_data.")
-        return Split.of(*_unzipped(images), shape, groups)
-    if isinstance(images, torch.utils.data.Dataset):
+        images, labels = unzipped(images, name_labels=not as_stored)
+    elif isinstance(images, torch.utils.data.Dataset):
         raise AnasynError("A torch Dataset brings its own labels. Name the method with method=.")
-    return Split.of(images, labels, shape, groups)
-
-
-def _unzipped(dataset: Any) -> tuple[Any, Any]:
-    """Items are (image, label) or have those keys. `dataset.classes`, if any, names the labels."""
-    iterable = isinstance(dataset, torch.utils.data.IterableDataset)
-    items = dataset if iterable else (dataset[number] for number in range(len(dataset)))
-    try:
-        pairs = [(i["image"], i["label"]) if isinstance(i, Mapping) else i[:2] for i in items]
-        images, labels = (list(column) for column in zip(*pairs, strict=True))
-    except (KeyError, TypeError, ValueError) as error:
-        raise AnasynError("Without labels, each item must be a pair (image, label).") from error
-    values = np.array([label.tolist() if hasattr(label, "tolist") else label for label in labels])
-    while isinstance(dataset, torch.utils.data.Subset):
-        dataset = dataset.dataset
-    classes = getattr(dataset, "classes", None)
-    return images, named(values, None if classes is None else np.array(classes))
+    return Split.of(images, labels, stored_shape(images) if as_stored else shape, groups)
 
 
 @contextmanager
-def _opened(source: PathLike | TorchDataset) -> Iterator[Source]:
-    """A zip file's pictures exist only inside this block."""
+def _opened(
+    source: PathLike | TorchDataset, reading: Reading
+) -> Iterator[tuple[Part, Part | None, Origin]]:
+    """The training part, any test part, and what the test images' origin is or will be."""
     if isinstance(source, torch.utils.data.Dataset):
-        images, labels = _unzipped(source)
+        images, labels = unzipped(source)
         pictures = isinstance(images[0], Image.Image | str | Path)
-        yield (Listing(images, labels) if pictures else Split.of(images, labels)), None
+        _check_options(reading)
+        part = Listing(images, labels.tolist()) if pictures else Split.of(images, labels)
+        yield part, None, "held out"
     elif isinstance(source, str) and source in NAMES:
-        yield read_named(source)
+        _check_options(reading)
+        train, test = _sides(read_named(source, reading), Path(source), reading)
+        yield train, test, "held out" if test is None else "published"
     elif not (path := Path(source)).exists():
         raise AnasynError(f"{source} does not exist, and is not one of {', '.join(NAMES)}.")
-    elif path.suffix.lower() == ".zip" and path.is_file():
-        with tempfile.TemporaryDirectory() as folder:
-            with reading(path, RuntimeError), zipfile.ZipFile(path) as archive:
-                check_bytes(sum(entry.file_size for entry in archive.infolist()))
-                archive.extractall(folder)
-            try:
-                yield read_path(Path(folder))
-            except AnasynError as error:
-                raise AnasynError(str(error).replace(folder, str(path))) from error
     else:
-        yield read_path(path)
+        with opened_path(path, reading) as parts:
+            _check_options(reading)
+            if not reading.classes_listed:
+                check_spelling([label for _, part in parts for label in set(part.labels)], path)
+            train, test = _sides(parts, path, reading)
+            given: Origin = "published" if is_published(reading.files) else "test split"
+            yield train, test, "held out" if test is None else given
+
+
+def _check_options(reading: Reading) -> None:
+    is_table = reading.layout.startswith(("a table", "parquet"))
+    if (reading.label_column or reading.file_column) and not is_table:
+        raise AnasynError("--label-column and --file-column are for a CSV or parquet file.")
+    if reading.label_pattern and not reading.layout.endswith("names"):
+        raise AnasynError("--label-pattern is for a folder or a zip file of pictures.")
+
+
+def _sides(parts: Parts, path: Path, reading: Reading) -> tuple[Part, Part | None]:
+    """Validation images are the test split if there is no other, and else train."""
+    if not parts:
+        raise AnasynError(f"{path} has no labelled images: its rows all have the label -1.")
+    splits = {split for split, _ in parts}
+    tested = "test" if "test" in splits else "validation"
+    train = [part for split, part in parts if split != tested]
+    test = [part for split, part in parts if split == tested]
+    if not train:
+        return _joined(test, path), None
+    if validation := [part for split, part in parts if split == "validation"]:
+        own = {str(y) for split, part in parts if split in ("train", None) for y in part.labels}
+        labels = [str(label) for part in validation for label in part.labels]
+        if own and (strange := sorted(set(labels) - own)):
+            raise AnasynError(
+                f"The validation split of {path} has classes that training lacks: "
+                f"{first_few(strange)}. Sort its images into the same classes, or move it away."
+            )
+        use = "as the test split" if tested == "validation" else "for training too"
+        reading.notes.append(f"Took {counted(len(labels), 'validation image')} {use}.")
+    return _joined(train, path), _joined(test, path) if test else None
+
+
+def _joined(parts: list[Part], path: Path) -> Part:
+    if len(parts) == 1:
+        return parts[0]
+    labels = np.concatenate([part.labels for part in parts])
+    linked = [part.groups for part in parts if part.groups is not None]
+    if 0 < len(linked) < len(parts):
+        raise AnasynError(f"In {path}, only some of the training images have groups.")
+    groups = np.concatenate(linked) if linked else None
+    if all(isinstance(part, Listing) for part in parts):
+        pictures = [image for part in parts if isinstance(part, Listing) for image in part.images]
+        return Listing(pictures, labels.tolist(), None if groups is None else groups.tolist())
+    arrays = [part for part in parts if isinstance(part, Split)]
+    if len(arrays) < len(parts) or len({part.shape for part in arrays}) > 1:
+        raise AnasynError(f"{path} holds images of different kinds or sizes.")
+    mixed = len({part.images.dtype for part in arrays}) > 1
+    images = torch.cat([to_unit(part.images) if mixed else part.images for part in arrays])
+    return Split(images, labels, groups)
 
 
 def _shape_for(part: Part, size: Size | None, grey: bool | None) -> Shape:
@@ -144,7 +225,8 @@ def _shape_for(part: Part, size: Size | None, grey: bool | None) -> Shape:
 def _prepared(part: Part, shape: Shape) -> Split:
     """An array is resized as a file with the same pixels would be."""
     if isinstance(part, Listing):
-        return Split.of(part.images, part.labels, shape, part.groups)
+        images = read_all(part.images, shape, progress=True)
+        return Split.of(images, part.labels, shape, part.groups)
     if part.shape == shape or len(part) == 0:
         return part
     resized = []
@@ -152,3 +234,7 @@ def _prepared(part: Part, shape: Shape) -> Split:
         levels = (255 * to_unit(some)).round().byte().permute(0, 2, 3, 1).squeeze(3).numpy()
         resized.append(read_all([Image.fromarray(image) for image in levels], shape))
     return Split(torch.cat(resized), part.labels, part.groups)
+
+
+def _lot_keys(part: Part) -> torch.Tensor:
+    return checksums((_prepared(part, THUMBNAIL) if isinstance(part, Listing) else part).images)

@@ -1,5 +1,8 @@
-"""Pictures in folders, with a folder for each class."""
+"""Pictures in folders, labelled by their folder or by their names."""
 
+import re
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image
@@ -7,10 +10,12 @@ from PIL import Image
 from anasyn.data.pictures import FORMATS
 from anasyn.data.sources import Listing, tidy
 from anasyn.errors import AnasynError
+from anasyn.guard import reads_data_folder
 
 LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
 NOTES = {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".xmp", ".aae", ".yaml", ".html"}
-"""Any other file must be an image, so that none is skipped for its ending."""
+NOT_PICTURES = NOTES | {".safetensors", ".checkpoint", ".onnx"}
+"""Any other file among pictures must be one, so that none is skipped for its ending."""
 
 
 def visible(folder: Path) -> list[Path]:
@@ -22,33 +27,77 @@ def visible(folder: Path) -> list[Path]:
     return [p for p in entries if not p.name.startswith(".") and p.name.lower() not in LITTER]
 
 
+def subfolders(folder: Path) -> list[Path]:
+    return [entry for entry in visible(folder) if entry.is_dir()]
+
+
 def is_picture(path: Path) -> bool:
     return Image.registered_extensions().get(path.suffix.lower()) in FORMATS
 
 
-def pictures_in(folder: Path) -> list[Path]:
-    """At any depth."""
-    found = []
+def files_in(folder: Path, visited: dict[Path, Path] | None = None) -> Iterator[Path]:
+    """At any depth, following links. `visited` gains each folder, under its real path."""
+    visited = {} if visited is None else visited
+    if (first := visited.setdefault(folder.resolve(), folder)) is not folder:
+        raise AnasynError(f"{folder} and {first} are one folder, through a link. Remove the link.")
     for path in visible(folder):
         if path.is_dir():
-            found += pictures_in(path)
-        elif path.suffix.lower() not in NOTES:
-            found.append(path)
+            yield from files_in(path, visited)
+        else:
+            yield path
+
+
+def pictures_in(folder: Path, visited: dict[Path, Path] | None = None) -> list[Path]:
+    found = [path for path in files_in(folder, visited) if path.suffix.lower() not in NOT_PICTURES]
+    if odd := next((path for path in found if not path.is_file()), None):
+        raise AnasynError(f"{odd} is a pipe, a device or a broken link, not an image. Remove it.")
     return found
 
 
 def read_class_folders(folder: Path, *, may_be_empty: bool = False) -> Listing:
     """With `may_be_empty`, as in a test split, a class need not have any images."""
-    images, labels = [], []
-    for entry in visible(folder):
-        if entry.is_dir():
-            found = pictures_in(entry)
-            if not (found or may_be_empty):
-                raise AnasynError(f"{entry} has no images. Add some, or remove the folder.")
-            images += found
-            labels += [tidy(entry.name)] * len(found)
-        elif is_picture(entry):
-            raise AnasynError(f"{entry} has no class. Move it into a folder named after its class.")
+    if stray := next((p for p in visible(folder) if is_picture(p) and not p.is_dir()), None):
+        raise AnasynError(
+            f"{stray} has no class. Move it into a folder named after its class, or take labels "
+            "from the files' names with --label-pattern."
+        )
+    classes = subfolders(folder)
+    if twins := [name for name, n in Counter(tidy(c.name) for c in classes).items() if n > 1]:
+        raise AnasynError(
+            f"{folder} has two folders that read as {twins[0]!r}. Join or rename them."
+        )
+    images, labels, visited = [], [], {folder.resolve(): folder}
+    for entry in classes:
+        found = pictures_in(entry, visited)
+        if not (found or may_be_empty):
+            raise AnasynError(f"{entry} has no images. Add some, or remove the folder.")
+        images += found
+        labels += [tidy(entry.name)] * len(found)
     if not images:
         raise AnasynError(f"{folder} has no images. Give each class a folder of its own in it.")
+    for reached in list(visited.values())[1:]:
+        reads_data_folder(reached)
+    return Listing(images, labels)
+
+
+def read_named_files(folder: Path, pattern: str) -> Listing:
+    """A label is what `pattern` captures in a file's name or, if it has a slash, in its path."""
+    try:
+        expression = re.compile(tidy(pattern))
+    except re.error as error:
+        raise AnasynError(f"--label-pattern is not a regular expression ({error}).") from None
+    if expression.groups > 1 and "label" not in expression.groupindex:
+        raise AnasynError(
+            "--label-pattern has several groups. Write the label's as (?P<label>...)."
+        )
+    images, labels = pictures_in(folder), []
+    for image in images:
+        name = tidy(image.relative_to(folder).as_posix() if "/" in pattern else image.name)
+        match = expression.search(name) or expression.search(name.removesuffix(image.suffix))
+        label = match and match[expression.groupindex.get("label", expression.groups)]
+        if not label:
+            raise AnasynError(f"--label-pattern finds no label in {name}, in {image.parent}.")
+        labels.append(tidy(label))
+    if not images:
+        raise AnasynError(f"{folder} has no images.")
     return Listing(images, labels)

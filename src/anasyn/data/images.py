@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from anasyn.data.pictures import Encoded, Picture, measure, read_picture
+from anasyn.data.pictures import Encoded, Picture, measure, name_of, read_picture
 from anasyn.errors import AnasynError
+from anasyn.progress import track
 
 Images = Tensor | NDArray[Any] | Picture | Sequence[Picture | Tensor | NDArray[Any]]
-"""uint8, or floats in [0, 1], as NHW, NHWC or NCHW; or paths or PIL images."""
+"""uint8, or floats in [0, 1], as NHW, NHWC or NCHW, grey or RGB; or paths or PIL images."""
 
 Size = int | tuple[int, int]
 """The longer side, or (height, width)."""
@@ -24,6 +25,8 @@ CHANNELS = (1, 3)
 DEFAULT_SIZE = 32
 LARGEST_KEPT = 64
 LONGEST_SIDE = 128
+MOST_BYTES = 4_000_000_000
+"""Of an archive or a table once unpacked, and of a set's pictures once decoded."""
 GREY_SPREAD = 2
 """Lossy formats leave a grey pixel's channels up to this far apart, in 255ths."""
 
@@ -73,6 +76,11 @@ class Selection:
         return Selection(self.images.to(device), self.rows)
 
 
+def check_bytes(count: int, subject: str = "it unpacks to") -> None:
+    if count > MOST_BYTES:
+        raise AnasynError(f"{subject} more than the limit of {MOST_BYTES / 1e9:g} GB.")
+
+
 def to_unit(images: Tensor) -> Tensor:
     """float32 in [0, 1]."""
     return images.float() / 255 if images.dtype == torch.uint8 else images.float()
@@ -85,7 +93,8 @@ def as_tensor(images: Images, shape: Shape | None = None) -> Tensor:
     """
     if (pictures := _pictures(images)) is not None:
         return read_all(pictures, shape or choose_shape(pictures))
-    return _check_values(_to_nchw(_from_array(images), shape))
+    from_torch = isinstance(images[0] if isinstance(images, Sequence) else images, Tensor)
+    return _check_values(_to_nchw(_from_array(images), shape, from_torch=from_torch))
 
 
 def in_batches(images: Images, shape: Shape, size: int) -> tuple[int, Iterator[Tensor]]:
@@ -109,15 +118,38 @@ def _pictures(images: Any) -> list[Picture] | None:
     return list(images) if listed and all(isinstance(item, kinds) for item in images) else None
 
 
-def read_all(pictures: Sequence[Picture], shape: Shape) -> Tensor:
+def read_all(pictures: Sequence[Picture], shape: Shape, *, progress: bool = False) -> Tensor:
     """uint8, unless some picture is deeper."""
+    check_bytes(len(pictures) * shape.pixels, f"As {shape} images, {len(pictures):,} pictures take")
     images = torch.empty(len(pictures), *shape, dtype=torch.uint8)
-    for number, picture in enumerate(pictures):
-        image = torch.from_numpy(read_picture(picture, *shape))
+    brightest, deep_picture = 0.0, None
+    for number, picture in enumerate(track(pictures, "Reading pictures", show=progress)):
+        pixels, deep_peak = read_picture(picture, *shape)
+        if deep_peak and deep_peak > brightest:
+            brightest, deep_picture = deep_peak, picture
+        image = torch.from_numpy(pixels)
         if image.dtype != images.dtype:
             image, images = to_unit(image), to_unit(images)
         images[number] = image
+    if deep_picture is not None and brightest < 1 / 16:
+        raise AnasynError(
+            f"{name_of(deep_picture)} has 16 bits, but no such picture here uses more than 12, so "
+            "white could be at any level. Stretch them to all 16 bits, or save them with 8."
+        )
     return images
+
+
+def stored_shape(images: Any) -> Shape | None:
+    """The one size that these pictures have, in colour if any is. None for arrays."""
+    if not (pictures := _pictures(images)):
+        return None
+    shapes = {Shape(*measure(picture)) for picture in pictures}
+    if len({shape[1:] for shape in shapes}) > 1:
+        raise AnasynError(
+            f"These pictures differ in size ({min(shapes)} and {max(shapes)}), and only you know "
+            "the size that the module takes. Resize them, as load_data(size=) does."
+        )
+    return max(shapes)
 
 
 def choose_shape(
@@ -137,7 +169,7 @@ def choose_shape(
     shape = Shape(3, height, width).resized(size)
     if grey is None:
         coloured = itertools.compress(pictures, measures[:, 0] == 3)
-        spreads = (np.ptp(read_picture(picture, *shape), axis=0).max() for picture in coloured)
+        spreads = (np.ptp(read_picture(picture, *shape)[0], axis=0).max() for picture in coloured)
         grey = all(spread <= GREY_SPREAD for spread in spreads)
     return shape._replace(channels=1) if grey else shape
 
@@ -146,17 +178,20 @@ def _from_array(images: Any) -> Tensor:
     if isinstance(images, Tensor):
         return images.detach()
     try:
+        if isinstance(images, Sequence) and isinstance(images[0], Tensor):
+            return torch.stack(list(images)).detach()
         array = np.asarray(images)
         # torch takes neither negative strides nor read-only or big-endian memory.
         return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise AnasynError(
             "Images must be one numeric array with all images the same size, "
             "or a list of paths or PIL images."
         ) from error
 
 
-def _to_nchw(images: Tensor, shape: Shape | None) -> Tensor:
+def _to_nchw(images: Tensor, shape: Shape | None, *, from_torch: bool) -> Tensor:
+    """Where both would fit, a torch tensor has its channels first, and a NumPy array is refused."""
     given = tuple(images.shape)
     readings = []
     if images.ndim == 3:
@@ -166,6 +201,11 @@ def _to_nchw(images: Tensor, shape: Shape | None) -> Tensor:
     fitting = [reading for reading in readings if shape in (None, Shape(*reading.shape[1:]))]
     if shape and not fitting and given in (shape[1:], shape, (*shape[1:], shape.channels)):
         raise AnasynError(f"An array of shape {given} is one image. Pass image[None].")
+    if shape and not fitting and images.ndim == 3 and 3 in (given[0], given[2]):
+        raise AnasynError(
+            f"The model takes {shape} images, and an array of shape {given} looks like one colour "
+            "image of another size. Pass it as a PIL image, which is resized."
+        )
     if not readings or 0 in given[1:]:
         raise AnasynError(
             f"Images must be NHW, NHWC or NCHW with 1 or 3 channels, not of shape {given}."
@@ -173,7 +213,9 @@ def _to_nchw(images: Tensor, shape: Shape | None) -> Tensor:
     if not fitting:
         found = Shape(*readings[0].shape[1:])
         raise AnasynError(f"The model takes {shape} images, but these are {found}.")
-    if len(fitting) > 1 or (shape is None and images.ndim == 3 and given[2] in CHANNELS):
+    if (len(fitting) > 1 and not from_torch) or (
+        shape is None and images.ndim == 3 and given[2] in CHANNELS
+    ):
         raise AnasynError(
             f"An array of shape {given} could have its channels first or last. "
             "Pass a list of PIL images, or pad the images to at least 4 pixels a side."
@@ -195,7 +237,11 @@ def _check_values(images: Tensor) -> Tensor:
         first = int(images.isnan().flatten(1).any(1).nonzero()[0])
         raise AnasynError(f"Image {first} contains NaN. Remove or repair it.")
     if low < 0 or high > 1:
-        cure = "Divide by 255" if low >= 0 and 2 < high <= 255 else "Rescale or clip them"
+        cure = "Rescale them; if they are normalised, undo that, and let the module normalise"
+        if low > -0.01 and high < 1.01:
+            cure = "Clip them"
+        elif low >= 0 and 2 < high <= 255:
+            cure = "Divide by 255"
         raise AnasynError(
             f"Float pixels must lie in [0, 1], but these span [{low:.8g}, {high:.8g}]. {cure}."
         )

@@ -1,6 +1,8 @@
 """Labels of any one type, and their positions among a model's classes."""
 
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,43 @@ def as_labels(labels: Labels, count: int) -> NDArray[Any]:
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         raise AnasynError("Some labels are NaN or infinite. Remove those images.")
     return array.reshape(count)
+
+
+def named(labels: NDArray[Any], names: NDArray[Any] | None) -> NDArray[Any]:
+    """Positions in `names` become those names."""
+    if names is None or labels.dtype.kind in "US":
+        return labels
+    if not np.isin(labels, np.arange(len(names))).all():
+        raise AnasynError(
+            f"With {len(names)} class names, labels must run from 0 to {len(names) - 1}, "
+            f"but these run from {labels.min()} to {labels.max()}."
+        )
+    if len(np.unique(names)) < len(names):
+        raise AnasynError("The list of class names gives two classes the same name.")
+    return np.asarray(names[labels.astype(int)])
+
+
+def check_spelling(labels: Iterable[Any], source: object) -> None:
+    """A and a may well be two classes. Cat and cat are one, or a mistake."""
+    spellings: dict[str, str] = {}
+    for label in sorted({str(label) for label in labels if isinstance(label, str)}):
+        other = spellings.setdefault(_spelling_key(label), label)
+        if other != label and max(len(label), len(other)) > 1:
+            raise AnasynError(
+                f"{source}: it has the labels {other!r} and {label!r}. Spell each class one way."
+            )
+
+
+def _spelling_key(label: str) -> str:
+    """Without case, width, accents, stray marks, leading zeros, and gaps beside letters."""
+    text = unicodedata.normalize("NFKD", label).casefold()
+    text = re.sub(r"[\u00ad\u200b-\u200f\u2060\ufeff]", "", text)  # invisible characters
+    if len(text) > 4:  # in shorter names, such as syllables, an accent may be the whole point
+        text = re.sub(r"[\u0300-\u036f]", "", text)
+    text = text.strip(" '\"`").rstrip(" .,;:")
+    text = re.sub(r"(?<=[^\W\d_])[\s_-]+(?=\w)|(?<=\w)[\s_-]+(?=[^\W\d_])", "", text)
+    text = re.sub(r"^0+(?=\d+$)|(?<=\d),(?=\d{3}\b)", "", text)
+    return text or label
 
 
 def find_classes(labels: NDArray[Any]) -> tuple[NDArray[Any], Tensor]:

@@ -6,11 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from anasyn import team
 from anasyn.data.arrays import read_idx_folder, read_mat
-from anasyn.data.sources import Source, reading
+from anasyn.data.sources import Parts, Reading
 from anasyn.data.splits import Split
 from anasyn.errors import AnasynError
 
+RETRIES = 2
+TIMEOUT_SECONDS = 30
 DOWNLOADS = {
     "mnist": (
         "https://ossci-datasets.s3.amazonaws.com/mnist/",
@@ -59,22 +62,42 @@ GARMENTS = (
 )
 
 
-def read_named(name: str) -> Source:
-    if name == "digits":
-        from sklearn.datasets import load_digits  # a second's import, which others need not pay
+def read_named(name: str, reading: Reading) -> Parts:
+    parts = _read_digits() if name == "digits" else _read_download(name, reading)
+    reading.layout = "a named set"
+    return parts
 
-        digits = load_digits()
-        return Split.of((digits.images / 16).astype(np.float32), digits.target), None
-    folder = _download(name)
+
+def is_published(files: set[Path]) -> bool:
+    """True if these are the very files of a named set, wherever they lie."""
+    import pooch
+
+    return any(
+        {file.name for file in files} == checksums.keys()
+        and all(pooch.hashes.hash_matches(file, checksums[file.name]) for file in files)
+        for _, checksums in DOWNLOADS.values()
+    )
+
+
+def _read_digits() -> Parts:
+    from sklearn.datasets import load_digits  # a second's import, which others need not pay
+
+    digits = load_digits()
+    return [(None, Split.of((digits.images / 16).astype(np.float32), digits.target))]
+
+
+def _read_download(name: str, reading: Reading) -> Parts:
+    with team.one_per_machine_first():
+        folder = _download(name)
     if name == "svhn":
-        return read_mat(folder / "train_32x32.mat"), read_mat(folder / "test_32x32.mat")
+        files = {split: folder / f"{split}_32x32.mat" for split in ("train", "test")}
+        return [(split, read_mat(file, reading)[0][1]) for split, file in files.items()]
     if name == "cifar10":
-        return _read_cifar(folder / "cifar-10-binary.tar.gz")
-    train, test = read_idx_folder(folder)
+        return _read_cifar(folder / "cifar-10-binary.tar.gz", reading)
+    parts = read_idx_folder(folder, reading)
     if name == "fashion-mnist":
-        assert isinstance(train, Split) and isinstance(test, Split)
-        train, test = (Split(s.images, np.array(GARMENTS)[s.labels]) for s in (train, test))
-    return train, test
+        return [(s, Split.of(p.images, np.array(GARMENTS)[p.labels])) for s, p in parts]
+    return parts
 
 
 def _download(name: str) -> Path:
@@ -82,9 +105,10 @@ def _download(name: str) -> Path:
 
     folder = Path(os.environ.get("ANASYN_DATA") or pooch.os_cache("anasyn")).expanduser() / name
     url, checksums = DOWNLOADS[name]
-    for file, checksum in checksums.items():
+    store = pooch.Pooch(folder, url, registry=checksums, retry_if_failed=RETRIES)
+    for file in checksums:
         try:
-            pooch.retrieve(url + file, checksum, file, folder)
+            store.fetch(file, downloader=pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS))
         except (OSError, ValueError) as error:
             cause = "its checksum is wrong" if type(error) is ValueError else type(error).__name__
             raise AnasynError(
@@ -94,9 +118,9 @@ def _download(name: str) -> Path:
     return folder
 
 
-def _read_cifar(path: Path) -> Source:
+def _read_cifar(path: Path, reading: Reading) -> Parts:
     """Each record is a label byte, and then three planes of 32 by 32 bytes."""
-    with reading(path, tarfile.TarError), tarfile.open(path) as archive:
+    with reading.opening(path, tarfile.TarError), tarfile.open(path) as archive:
         files = {
             Path(member.name).name: file.read()
             for member in archive
@@ -109,4 +133,4 @@ def _read_cifar(path: Path) -> Source:
         records = np.frombuffer(content, np.uint8).reshape(-1, 3073)
         return Split.of(records[:, 1:].reshape(-1, 3, 32, 32), names[records[:, 0]])
 
-    return split("data_batch"), split("test_batch")
+    return [("train", split("data_batch")), ("test", split("test_batch"))]

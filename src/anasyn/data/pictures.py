@@ -2,8 +2,9 @@
 
 import io
 import os
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +15,12 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from anasyn.errors import AnasynError
+from anasyn.guard import reads
 
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "PPM", "GIF")
 MOST_PIXELS = 80_000_000
+MOST_SIDE = 65_535
+"""JPEG's own limit. Pillow's memory grows with each side too, however few the pixels."""
 STRIP_PIXELS = 250_000
 RESAMPLING = Image.Resampling.BILINEAR
 """When it shrinks, Pillow widens this filter, so every pixel counts."""
@@ -60,39 +64,75 @@ def measure(picture: Picture) -> tuple[int, int, int]:
         return (1 if Image.getmodebase(image.mode) == "L" else 3), height, width
 
 
-def read_picture(picture: Picture, channels: int, height: int, width: int) -> NDArray[Any]:
-    """(channels, height, width), stretched to fit: uint8, or float32 in [0, 1] if it is deeper."""
+def read_picture(
+    picture: Picture, channels: int, height: int, width: int
+) -> tuple[NDArray[Any], float | None]:
+    """The pixels, stretched to fit, and for a 16-bit picture its brightest level, from 0 to 1.
+
+    Pixels are (channels, height, width): uint8, or float32 in [0, 1] for deeper greys.
+    """
     with _opened(picture) as image:
+        white, sixteen_bits = _white_level(image, picture), _has_sixteen_bits(image)
         image.load()  # Pillow turns a TIFF as it loads, and then drops the tag
         # Pillow's `convert` clips 16-bit and float images, and drops transparency.
         deep, mode = image.mode[0] in "IF", "L" if channels == 1 else "RGB"
         mode = "F" if deep else mode + "A" * image.has_transparency_data
         pixels = np.atleast_3d(np.array(_resized(image, mode, height, width)))
-        if deep:
-            pixels = np.repeat(pixels / (1 if image.mode == "F" else 65535), channels, axis=2)
-    if deep and not (pixels.min() >= 0 and pixels.max() <= 1 + 1e-6):
-        raise AnasynError(
-            f"{name_of(picture)} has NaN or pixels out of range. Save it with 8 or 16 bits."
+        peak = (
+            float(np.atleast_3d(np.asarray(image))[..., :3].max() / white) if sixteen_bits else None
         )
+        zero_is_white = _tiff_tags(image).get(ExifTags.Base.PhotometricInterpretation) == 0
     if deep:
-        pixels = pixels.clip(0, 1)
-    return (_on_paper(pixels) if mode.endswith("A") else pixels).transpose(2, 0, 1)
+        pixels = np.repeat(pixels / white, channels, axis=2)
+        if not (pixels.min() >= 0 and pixels.max() <= 1 + 1e-6):
+            raise AnasynError(
+                f"{name_of(picture)} has NaN or pixels out of range. Save it with 8 or 16 bits."
+            )
+        pixels = (1 - pixels if zero_is_white else pixels).clip(0, 1)
+    return (_on_paper(pixels) if mode.endswith("A") else pixels).transpose(2, 0, 1), peak
+
+
+def _white_level(image: Image.Image, picture: Picture) -> int:
+    """The stored value of the brightest grey."""
+    if image.mode == "I" and image.format not in ("PPM", "PNG"):
+        raise AnasynError(
+            f"{name_of(picture)} has signed or 32-bit pixels, which have no known range. "
+            "Save it with 8 or 16 bits, unsigned."
+        )
+    if image.mode[0] == "I":
+        return int(2 ** _tiff_tags(image).get(ExifTags.Base.BitsPerSample, (16,))[0] - 1)
+    return 1 if image.mode == "F" else 255
+
+
+def _has_sixteen_bits(image: Image.Image) -> bool:
+    """Pillow reads 16-bit colour as 8-bit, and only its decoder's raw mode tells."""
+    return image.mode[0] == "I" or bool(re.search(";16[BLN]", str(getattr(image, "tile", ""))))
+
+
+def _tiff_tags(image: Image.Image) -> Mapping[int, Any]:
+    return getattr(image, "tag_v2", {})
 
 
 @contextmanager
 def _opened(picture: Picture) -> Iterator[Image.Image]:
     name = name_of(picture)
-    too_large = f"{name} is past the limit of {MOST_PIXELS // 10**6} megapixels. Shrink it."
+    limits = f"{MOST_PIXELS // 10**6} megapixels, or {MOST_SIDE:,} pixels a side"
     try:
         with ExitStack() as stack:
             image = picture if isinstance(picture, Image.Image) else _open(picture, stack)
-            if image.width * image.height > MOST_PIXELS:
+            if image.width * image.height > MOST_PIXELS or max(image.size) > MOST_SIDE:
                 raise Image.DecompressionBombError
+            # A phone's JPEG (MPO) keeps previews and depth maps as further frames.
+            moving = image is not picture and getattr(image, "is_animated", False)
+            if moving and image.format != "MPO":
+                raise AnasynError(f"{name} has several pages or frames. Save each as a file.")
             yield image
+    except AnasynError:
+        raise
     except FileNotFoundError:
         raise AnasynError(f"{name} does not exist.") from None
     except Image.DecompressionBombError:
-        raise AnasynError(too_large) from None
+        raise AnasynError(f"{name} is past the limit of {limits}. Shrink it.") from None
     except UnidentifiedImageError:
         raise AnasynError(
             f"{name} cannot be read as an image: it is damaged, or is not {', '.join(FORMATS)}."
@@ -107,7 +147,7 @@ def _open(picture: str | os.PathLike[str] | Encoded, stack: ExitStack) -> Image.
     if isinstance(picture, Encoded):
         file = io.BytesIO(picture.content)
     else:
-        file = stack.enter_context(Path(picture).open("rb"))  # noqa: SIM115
+        file = stack.enter_context(reads(Path(picture)).open("rb"))
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         return Image.open(file, formats=FORMATS)
 
@@ -121,7 +161,8 @@ def _orientation(image: Image.Image) -> int:
 def _resized(image: Image.Image, mode: str, height: int, width: int) -> Image.Image:
     """Turn, convert and resize, a strip at a time, so that a large photo is never copied whole.
 
-    Pillow resizes across and then down, so narrowing the strips first changes nothing.
+    It resizes across and then down. Left to itself, Pillow chooses the order, which alters the
+    rounding.
     """
     orientation = _orientation(image)
     across, down = image.size[::-1] if orientation >= 5 else image.size

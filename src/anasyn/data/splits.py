@@ -1,17 +1,26 @@
 """Labelled images, and a fair way to hold some of them out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from anasyn.data.images import Images, Shape, as_tensor, to_unit
+from anasyn.data.copies import checksums, link_copies
+from anasyn.data.images import Images, Shape, as_tensor
 from anasyn.data.labels import Labels, as_labels
-from anasyn.seeds import stream
+from anasyn.seeds import seed_for
 from anasyn.tensors import digest
+
+TEST_SHARE = 0.25
+MIXED_SHARE = 0.1
+"""Groups span classes, as writers do, if more images than this are not of their group's class."""
+
+Origin = Literal["published", "test split", "held out"]
+"""How test images came to be that: by a named set's authors, by the user, or by `hold_out`."""
 
 
 @dataclass(frozen=True)
@@ -47,59 +56,69 @@ class Split:
         return Split(self.images[indices], self.labels[indices.numpy()], groups)
 
     def digest(self) -> str:
-        """A fingerprint of the images, the labels and their order."""
+        """A checksum of the images, the labels and their order."""
         groups = None if self.groups is None else self.groups.tolist()
         return digest([self.images], (self.shape, self.labels.tolist(), groups))
 
-    def fingerprints(self) -> Tensor:
-        """An int64 for each image: the same for equal 8-bit pixels, and hardly ever otherwise."""
-        factors = torch.randint(
-            -(2**63), 2**63 - 1, (self.shape.pixels,), generator=stream("print")
-        )
-        batches = self.images.split(max(1, 500_000 // self.shape.pixels))
-        levels = ((255 * to_unit(batch)).round().long().flatten(1) for batch in batches)
-        return torch.cat([(some * factors).sum(1) for some in levels])  # the sums wrap around
-
-    def units(self) -> NDArray[Any]:
-        """For each image, a number shared by all that are linked to it as copies or by a group."""
-        keys = [self.fingerprints().numpy(), *([] if self.groups is None else [self.groups])]
-        firsts = []
-        for key in keys:
-            _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
-            firsts.append(first[inverse])
-        if len(firsts) == 1:
-            return firsts[0]
+    def units(self, *links: NDArray[np.int64]) -> NDArray[Any]:
+        """For each image, a number shared by all that a group or `links` (2, n) join to it."""
         from scipy.sparse import coo_array, csgraph
 
-        ends = np.tile(np.arange(len(self)), 2), np.concatenate(firsts)
-        links = coo_array((np.ones(2 * len(self)), ends), shape=(len(self), len(self)))
-        return np.asarray(csgraph.connected_components(links, directed=False)[1])
+        groups = np.arange(len(self)) if self.groups is None else self.groups
+        ends = np.hstack([link_equal(groups), *links])
+        graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(len(self), len(self)))
+        return np.asarray(csgraph.connected_components(graph, directed=False)[1])
 
-    def hold_out(self, share: float, seed: int) -> tuple[Tensor, Tensor]:
+    def hold_out(
+        self, share: float, seed: int, *, keys: Tensor | None = None, progress: bool = False
+    ) -> tuple[Tensor, Tensor]:
         """Indices (kept, held out), with `share` of each class held out.
 
-        Copies of an image stay on one side, and so does a group. Every class keeps at least one
-        image, and gives one if it has two that are not linked.
+        Copies of an image stay on one side, and so does a group. Each such unit draws a lot from
+        its group's name, or else from `keys` (by default, checksums of the pixels), and a class's
+        lowest lots are held out. So new images move old ones only at the edge of the share.
         """
-        _, first, unit = np.unique(self.units(), return_index=True, return_inverse=True)
+        if len(self) == 0:
+            return torch.arange(0), torch.arange(0)
+        units = self.units(link_copies(self.images, progress=progress))
+        if self.groups is not None:
+            names = self.groups
+        else:
+            names = (checksums(self.images) if keys is None else keys).numpy()
+        by_name = names.argsort(kind="stable")
+        members = by_name[np.unique(units[by_name], return_index=True)[1]]  # one of each unit
+        lots = [seed_for(seed, "hold out", str(name)) for name in names[members].tolist()]
+        order, sizes = members[np.argsort(lots, kind="stable")], np.bincount(units)
+
+        def lowest_lots(queue: NDArray[Any]) -> NDArray[Any]:
+            count = (sizes[queue].cumsum() <= round(share * sizes[queue].sum())).sum()
+            return queue[: min(max(1, count), len(queue) - 1)]
+
+        return self.hold_out_units(units, order, lowest_lots)
+
+    def hold_out_units(
+        self, units: NDArray[Any], order: NDArray[Any], pick: Callable[[NDArray[Any]], NDArray[Any]]
+    ) -> tuple[Tensor, Tensor]:
+        """Hold out what `pick` takes from each class's units, which it is given in `order`.
+
+        `order` has one image of each unit. Every class keeps at least one image.
+        """
         _, classes = np.unique(self.labels, return_inverse=True)
-        order = np.sort(first)[
-            torch.randperm(len(first), generator=stream(seed, "hold out")).numpy()
-        ]
-        # Groups that span classes, such as writers, all draw lots together.
-        spanning = self.groups is not None and (classes != classes[first[unit]]).mean() > 0.1
-        strata = classes[order] * (not spanning)
+        first = np.unique(units, return_index=True)[1]
+        mixed = self.groups is not None and (classes != classes[first[units]]).mean() > MIXED_SHARE
+        strata = classes[order] * (not mixed)
+        queues = np.split(units[order[strata.argsort(kind="stable")]], np.bincount(strata).cumsum())
         held = np.zeros(len(first), dtype=bool)
-        for members in np.split(order[strata.argsort(kind="stable")], np.bincount(strata).cumsum()):
-            held[unit[members[1:][: max(1, round(share * len(members)))]]] = True
-        held[unit[~np.isin(classes, classes[~held[unit]])]] = False
-        return _indices(~held[unit]), _indices(held[unit])
-
-    def unseen(self, fingerprints: Tensor) -> Tensor:
-        """Indices of the images that are not among `fingerprints`, nor linked to one that is."""
-        units = self.units()
-        return _indices(~np.isin(units, units[np.isin(self.fingerprints(), fingerprints)]))
+        held[np.concatenate([pick(queue) for queue in queues])] = True
+        held[units[~np.isin(classes, classes[~held[units]])]] = False
+        return indices_of(~held[units]), indices_of(held[units])
 
 
-def _indices(chosen: NDArray[np.bool_]) -> Tensor:
+def link_equal(keys: NDArray[Any]) -> NDArray[np.int64]:
+    """(2, keys): each position, with the first that has the same key."""
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return np.stack([np.arange(len(keys)), first[inverse]])
+
+
+def indices_of(chosen: NDArray[np.bool_]) -> Tensor:
     return torch.from_numpy(np.flatnonzero(chosen))

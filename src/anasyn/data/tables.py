@@ -1,155 +1,168 @@
 """CSV files: of file names and labels, or of pixels and labels."""
 
 import csv
+import functools
 import itertools
-import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from anasyn.data.sources import (
-    GROUP_COLUMNS,
-    LABEL_COLUMNS,
-    Listing,
-    Part,
-    check_bytes,
-    find_column,
-    reading,
-    split_named,
-    tidy,
-)
+from anasyn.data.folders import is_picture, subfolders, visible
+from anasyn.data.images import check_bytes
+from anasyn.data.pixel_rows import as_images, as_numbers
+from anasyn.data.sources import Listing, Parts, Reading, column_key, first_few, split_named, tidy
 from anasyn.data.splits import Split
 from anasyn.errors import AnasynError
 
-FILE_COLUMNS = ("file", "filename", "path", "filepath", "imagepath", "imagename", "image", "img")
 ROW_NUMBERS = ("", "id", "index", "unnamed0")
 SEPARATORS = ",;\t|"
 TITLE_LINES = 30
+MIN_PIXEL_COLUMNS = 16
+"""Beside folders, a narrower table that names no files is taken for a note."""
+NO_LABEL = {"", "NaN", "nan", "N/A", "#N/A", "NULL", "<NA>"}
+"""What programs write for a missing value. `None` and `NA` may well be classes."""
 
 Row = tuple[int, list[str]]
 """A line's number and its cells."""
 
 
-def read_csv(path: Path) -> list[tuple[str | None, Part]]:
+def could_be_data(path: Path, reading: Reading) -> bool:
+    """False for a table that neither names pictures nor holds pixels, such as a list of classes."""
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        lines = file.read(100_000).splitlines()[:TITLE_LINES]
+    return any(
+        (reading.columns(cells, "label") and len(cells) > MIN_PIXEL_COLUMNS)
+        or (reading.columns(cells, "label") and reading.columns(cells, "file"))
+        or any(is_picture(Path(cell)) for cell in cells)
+        for line in lines
+        for cells in _readings_of(line).values()
+    )
+
+
+def read_csv(path: Path, reading: Reading) -> Parts:
     """The rows as one part or, if there is a column `split`, as a named part for each value."""
-    with reading(path, csv.Error), path.open(encoding="utf-8-sig", newline="") as file:
+    with reading.opening(path, csv.Error), path.open(encoding="utf-8-sig", newline="") as file:
         check_bytes(path.stat().st_size)
         try:
-            header, rows = _table(file)
-            return _parts(header, rows, path)
+            return _parts(*_table(file, reading), path, reading)
         except UnicodeDecodeError:
             raise AnasynError("it is not UTF-8 text. Save it as CSV UTF-8.") from None
 
 
-def _table(lines: Iterator[str]) -> tuple[list[str], Iterator[Row]]:
+def _readings_of(line: str) -> dict[str, list[str]]:
+    """The line's cells under each separator that gives at least two."""
+    rows = {s: next(csv.reader([line], delimiter=s, skipinitialspace=True), []) for s in SEPARATORS}
+    return {s: [c.strip() for c in row] for s, row in rows.items() if sum(map(bool, row)) > 1}
+
+
+def _table(lines: Iterator[str], reading: Reading) -> tuple[list[str], Iterator[Row]]:
     """The header is the first line that has a label column and another, under any separator."""
+    widest: list[str] = []
     for number, line in enumerate(itertools.islice(lines, TITLE_LINES), 1):
-        for separator in SEPARATORS:
-            header = [
-                cell.strip()
-                for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            ]
-            if sum(map(bool, header)) > 1 and find_column(header, LABEL_COLUMNS) is not None:
+        for separator, header in _readings_of(line).items():
+            if reading.columns(header, "label"):
                 reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
                 rows = ((number + reader.line_num, [c.strip() for c in row]) for row in reader)
                 return header, (row for row in rows if any(row[1]) and row[1] != header)
-    raise AnasynError("it needs a header with a column label, beside a column file or the pixels.")
-
-
-def _parts(header: list[str], rows: Iterable[Row], path: Path) -> list[tuple[str | None, Part]]:
-    label, file, group, split = (
-        find_column(header, names)
-        for names in (LABEL_COLUMNS, FILE_COLUMNS, GROUP_COLUMNS, ("split",))
+            widest = max(widest, header, key=len)
+    raise AnasynError(
+        f"it needs a header with a column {reading.label_column or 'label'}, and has "
+        f"{first_few(widest) or 'none'}. Name the column of class names with --label-column."
     )
-    assert label is not None
-    pixels = [
-        column
-        for column, name in enumerate(header)
-        if column not in (label, group, split) and find_column([name], ROW_NUMBERS) is None
+
+
+def _parts(header: list[str], rows: Iterable[Row], path: Path, reading: Reading) -> Parts:
+    label, file, group, split = roles = [
+        reading.column(header, role) for role in ("label", "file", "group", "split")
     ]
-    images, labels, groups, splits = [], [], [], []
+    assert label is not None
+    others = [column for column in range(len(header)) if column not in roles]
+    pixels = [c for c in others if file is None and column_key(header[c]) not in ROW_NUMBERS]
+    unused = sorted(set(others) - set(pixels))
+    reading.pass_over("column", [header[column] for column in unused if header[column]])
+    reading.layout = "a table of " + ("pixels" if file is None else "files")
+    if file is None and not pixels:
+        raise AnasynError("it has no column file, nor pixels. Name it with --file-column.")
+    find = _file_finder(path)
+    images: list[Any] = []
+    first_labels: dict[Path, str] = {}
+    labels, groups, splits = [], [], []
     for line, cells in rows:
         if any(cells[len(header) :]):
             raise AnasynError(f"line {line} has more cells than the header. Quote the long one.")
         cells += [""] * (len(header) - len(cells))
         for column in (label, file, split):
-            if column is not None and not cells[column]:
+            if column is not None and cells[column] in NO_LABEL:
                 raise AnasynError(f"line {line} has no {header[column]}.")
         if split is not None and not split_named(cells[split]):
             raise AnasynError(f"line {line}: {cells[split]!r} is not train, validation or test.")
-        images.append(
-            _numbers(line, cells, pixels) if file is None else _file(line, cells[file], path)
-        )
-        labels.append(re.sub(r"^(-?\d+)[.,]0+$", r"\1", tidy(cells[label])))  # 7.0 is 7
-        groups.append((group is not None and cells[group]) or f"line {line}")
+        labels.append(tidy(cells[label]))
+        if file is None:
+            images.append(as_numbers(line, [cells[column] for column in pixels]))
+        else:
+            images.append(find(line, cells[file]))
+            if (first := first_labels.setdefault(images[-1], labels[-1])) != labels[-1]:
+                raise AnasynError(
+                    f"line {line} gives {cells[file]} a second label: {first!r} and {labels[-1]!r}."
+                )
+        if group is not None:  # a row with no group is one by itself
+            groups.append(cells[group] or (f"line {line}" if file is None else cells[file]))
         splits.append(None if split is None else split_named(cells[split]))
     if not images:
         raise AnasynError("it has a header, but no rows.")
-    _check_spelling(labels)
-    stack = np.array(images, dtype=object) if file is not None else _stacked(np.array(images))
-    parts: list[tuple[str | None, Part]] = []
+    if file is None:
+        stack = as_images(np.array(images), [header[column] for column in pixels])
+    else:
+        stack = np.array(images, dtype=object)
+    names = np.array(_whole_numbers(labels, reading))
+    parts: Parts = []
     for name in dict.fromkeys(splits):
         chosen = np.array(splits) == name
-        some = np.array(labels)[chosen].tolist()
-        linked = None if group is None else np.array(groups)[chosen].tolist()
+        linked = np.array(groups)[chosen].tolist() if groups else None
         if file is None:
-            parts.append((name, Split.of(stack[chosen], some, groups=linked)))
+            parts.append((name, Split.of(stack[chosen], names[chosen], groups=linked)))
         else:
-            parts.append((name, Listing(stack[chosen].tolist(), some, linked)))
+            parts.append((name, Listing(stack[chosen].tolist(), names[chosen].tolist(), linked)))
     return parts
 
 
-def _file(line: int, name: str, table: Path) -> Path:
-    """Beside the CSV, or else in the one folder beside it that has such a file."""
-    relative = name.replace("\\", "/")
-    for folder in (table.parent, table.with_suffix("")):
-        if (folder / relative).is_file():
-            return folder / relative
-    found = [
-        folder / relative for folder in table.parent.iterdir() if (folder / relative).is_file()
-    ]
-    if len(found) != 1:
-        cause = "is in several folders. Give its folder too" if found else "does not exist"
-        raise AnasynError(f"line {line}: {name} {cause}.")
-    return found[0]
+def _whole_numbers(labels: list[str], reading: Reading) -> list[str]:
+    """7.0 is the class 7. 7,000 and 7.000 may be thousands, and stay as they are."""
+    short = {label: re.sub(r"^(-?\d+)[.,](?!000$)0+$", r"\1", label) for label in set(labels)}
+    merged = sorted(label for label, name in short.items() if name != label and name in short)
+    if merged:
+        reading.notes.append(f"Read {first_few(merged)} as the same classes without the zeros.")
+    return [short[label] for label in labels]
 
 
-def _numbers(line: int, cells: list[str], columns: list[int]) -> np.ndarray:
-    try:
-        return np.array([cells[column].replace(",", ".") for column in columns], dtype=np.float32)
-    except ValueError as error:
-        raise AnasynError(
-            f"line {line} has a pixel that is not a number ({error}). "
-            "If the table lists image files, name that column file."
-        ) from None
+def _file_finder(table: Path) -> Callable[[int, str], Path]:
+    """A file lies beside the table, or else in one folder beside it. Its ending may be left out."""
+    own_folders = [table.parent, table.with_suffix("")]
 
+    @functools.cache
+    def pictures_by_name(folder: Path) -> dict[str, list[Path]]:
+        found: dict[str, list[Path]] = {}
+        for path in filter(is_picture, visible(folder) if folder.is_dir() else ()):
+            for name in (path.name, path.stem):
+                found.setdefault(tidy(name), []).append(path)
+        return found
 
-def _stacked(rows: np.ndarray) -> np.ndarray:
-    """Square images, grey or with each pixel's three channels together, from 0 to 1 or to 255."""
-    channels = next(
-        (c for c in (1, 3) if math.isqrt(rows.shape[1] // c) ** 2 * c == rows.shape[1]), 0
-    )
-    if not channels or rows.shape[1] < 4:
-        raise AnasynError(
-            f"its {rows.shape[1]} columns of pixels do not make a square image. Remove other "
-            "columns, or save the images as an npz file."
-        )
-    side = math.isqrt(rows.shape[1] // channels)
-    images = rows.reshape(-1, side, side, channels)
-    whole = (
-        images.max() > 1 and images.min() >= 0 and images.max() <= 255 and not (images % 1).any()
-    )
-    return images.astype(np.uint8) if whole else images
+    def matches(path: Path) -> list[Path]:
+        return [path] if path.is_file() else pictures_by_name(path.parent).get(tidy(path.name), [])
 
+    other_folders = functools.cache(lambda: subfolders(table.parent))
 
-def _check_spelling(labels: list[str]) -> None:
-    """A and a may well be two classes. Cat and cat are one, or a mistake."""
-    spellings: dict[str, str] = {}
-    for label in dict.fromkeys(labels):
-        other = spellings.setdefault(" ".join(label.casefold().split()), label)
-        if other != label and len(label) > 1:
-            raise AnasynError(
-                f"it has the labels {other!r} and {label!r}. Spell each class one way."
-            )
+    def find(line: int, name: str) -> Path:
+        relative = name.replace("\\", "/")
+        found = next(filter(None, (matches(folder / relative) for folder in own_folders)), None)
+        found = found or [path for folder in other_folders() for path in matches(folder / relative)]
+        if not found:
+            raise AnasynError(f"line {line}: {name} does not exist.")
+        if len(found) > 1:
+            raise AnasynError(f"line {line}: {name} could be {found[0]} or {found[1]}. Say which.")
+        return found[0]
+
+    return find

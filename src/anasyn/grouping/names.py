@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from anasyn.data.labels import positions_by_name, some_of
 from anasyn.errors import AnasynError
+from anasyn.guard import reads
 
 
 def read_json(source: str, what: str) -> Any:
@@ -21,10 +22,10 @@ def read_json(source: str, what: str) -> Any:
         return tuple(map(tuples, value)) if isinstance(value, list | tuple) else value
 
     try:
-        return tuples(json.loads(Path(source).read_bytes(), object_pairs_hook=tuple))
+        return tuples(json.loads(reads(Path(source)).read_bytes(), object_pairs_hook=tuple))
     except OSError as error:
         raise AnasynError(f"Cannot read {source} ({error.strerror}). {what}") from error
-    except ValueError as error:
+    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
         raise AnasynError(f"{source} is not valid JSON ({error}).") from error
 
 

@@ -1,38 +1,37 @@
 """Pictures of an evaluation."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 
 from anasyn.data.images import to_unit
-from anasyn.files import PathLike, make_folder
-from anasyn.report.figures import save_figure, shortened, show
+from anasyn.files import OutputFolder, PathLike
+from anasyn.report.figures import encoded, shortened, show
 from anasyn.report.trees import draw_node_accuracies
-from anasyn.robustness.audit import file_stem
 from anasyn.robustness.results import Evaluation, Robustness
+from anasyn.robustness.threats import Threat
 
 EXAMPLES = 10
 
 
 def plot_evaluation(evaluation: Evaluation, folder: PathLike) -> None:
     """Write each threat's curve and some of its examples, and for a tree its nodes' accuracies."""
-    make_folder(Path(folder))
-    if evaluation.nodes:
-        save_figure(draw_node_accuracies(evaluation.nodes), Path(folder) / "tree.png")
-    plot_curves({"model": evaluation}, Path(folder))
+    figures = [draw_node_accuracies(evaluation.nodes)] if evaluation.nodes else []
     for attack in evaluation.attacks:
-        path = Path(folder) / f"{file_stem(attack)}-examples.png"
-        save_figure(_examples(evaluation, attack), path)
+        figures += [draw_curves({"model": attack}), _examples(evaluation, attack)]
+    names = plot_names(
+        [attack.threat for attack in evaluation.attacks], tree=bool(evaluation.nodes)
+    )
+    output = OutputFolder(folder, *names)
+    for name, figure in zip(names, figures, strict=True):
+        output.write(name, encoded(figure))
 
 
-def plot_curves(evaluations: Mapping[str, Evaluation], folder: Path) -> None:
-    """One picture per threat, with a colour for each of several models that all faced it."""
-    for attacks in zip(*(evaluation.attacks for evaluation in evaluations.values()), strict=True):
-        figure = draw_curves(dict(zip(evaluations, attacks, strict=True)))
-        save_figure(figure, folder / f"{file_stem(attacks[0])}-curve.png")
+def plot_names(threats: Sequence[Threat], *, tree: bool) -> list[str]:
+    pictures = [f"{t.file_stem}-{kind}.png" for t in threats for kind in ("curve", "examples")]
+    return ["tree.png"] * tree + pictures
 
 
 def draw_curves(attacks: Mapping[str, Robustness]) -> Figure:

@@ -55,11 +55,15 @@ def to_csv(records: Sequence[Record]) -> bytes:
     text = io.StringIO()
     rows = [[cell(value) for value in record.values()] for record in records]
     csv.writer(text).writerows([list(records[0]), *rows])
-    return text.getvalue().encode("utf-8-sig", "backslashreplace")
+    return text.getvalue().encode("utf-8", "backslashreplace")
 
 
 def print_evaluation(summary: Record) -> None:
-    print(f"accuracy: {_share(summary['accuracy'], summary)}")
+    print(f"accuracy: {format_share(summary['accuracy'], summary)}")
+    if summary["seen_left_out"]:
+        print(f"left out, as the model was trained on them: {summary['seen_left_out']:,}")
+    if summary["seen_scored"]:
+        print(f"overlap with the training images, scored too: {summary['seen_scored']:,}")
     print(
         f"speed: {summary['images_per_second']:,.0f} images/s, "
         f"{summary['searches_per_image']:,.1f} searches per image"
@@ -72,7 +76,8 @@ def print_evaluation(summary: Record) -> None:
         print("\nEach node's accuracy, on the images that its parent got right:")
         print_tree([(node["left"], node["right"], _node(node)) for node in summary["nodes"]])
     for attack in summary["attacks"]:
-        print(f"\n{_threat(attack)} robust accuracy: {_share(attack['robust_accuracy'], attack)}")
+        robust = format_share(attack["robust_accuracy"], attack)
+        print(f"\n{_threat(attack)} robust accuracy: {robust}")
         if attack["proved_accuracy"] is not None:
             print(f"  proved accuracy: {attack['proved_accuracy']:.2%}")
         median = attack["median_distance"]
@@ -129,6 +134,6 @@ def _threat(attack: Record) -> str:
     return f"{attack['norm']}:{attack['epsilon']:.4g}"
 
 
-def _share(value: float, record: Record) -> str:
+def format_share(value: float, record: Record) -> str:
     low, high = record["interval"]
     return f"{value:.2%} of {record['images']:,} images (95% interval {low:.2%} to {high:.2%})"

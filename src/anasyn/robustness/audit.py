@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +10,24 @@ import numpy as np
 from torch import Tensor
 
 from anasyn import team
-from anasyn.files import make_folder, read_tensors, remove, write_atomically, write_tensors
-from anasyn.robustness.results import Evaluation, Robustness
+from anasyn.files import OutputFolder, read_tensors, remove, write_tensors
+from anasyn.robustness.results import Evaluation
+from anasyn.robustness.threats import Threat
 
 Block = dict[str, Tensor]
 
 
-class Folder:
-    """With no path, nothing is kept."""
+class Blocks:
+    """Finished parts of a job, from which it continues after a stop. They need a folder."""
 
-    def __init__(self, path: Path | None) -> None:
-        self.path = path
-        self.blocks: list[Path] = []
-        if path:
-            make_folder(path)
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+        self.files: list[Path] = []
 
     def resume(self, tasks: Mapping[str, Callable[[], Block]]) -> Iterator[Block]:
         """Each task's block, in order. A key is a digest of all that the block depends on."""
-        files = {key: self.path / f"block-{key}.checkpoint" for key in tasks} if self.path else {}
-        self.blocks += files.values()
+        files = {k: self.folder / f"block-{k}.checkpoint" for k in tasks} if self.folder else {}
+        self.files += files.values()
         saved = team.from_leader(
             lambda: {key: read_tensors(f, "block")[1] for key, f in files.items() if f.exists()}
         )
@@ -39,25 +38,25 @@ class Folder:
                 write_tensors(files[key], "block", {}, block)
             yield block
 
-    def finish(self, evaluation: Evaluation) -> None:
-        if self.path is None:
-            return
-        sample = {name: getattr(evaluation, name) for name in ("indices", "labels", "predictions")}
-        _write_arrays(self.path / "sample.npz", sample)
-        for attack in evaluation.attacks:
-            arrays = attack.arrays() | {"robust": attack.robust}
-            _write_arrays(self.path / f"{file_stem(attack)}.npz", sample | arrays)
-        summary = json.dumps(evaluation.summary(), indent=2)
-        write_atomically(self.path / "summary.json", summary.encode())
-        for file in self.blocks:
+    def remove(self) -> None:
+        for file in self.files:
             remove(file)
 
 
-def file_stem(attack: Robustness) -> str:
-    return str(attack.threat).replace(":", "-")
+def audit_names(threats: Sequence[Threat]) -> list[str]:
+    return ["summary.json", "sample.npz", *(f"{threat.file_stem}.npz" for threat in threats)]
 
 
-def _write_arrays(path: Path, arrays: dict[str, Any]) -> None:
+def write_audit(evaluation: Evaluation, folder: OutputFolder) -> None:
+    sample = {name: getattr(evaluation, name) for name in ("indices", "labels", "predictions")}
+    contents = [json.dumps(evaluation.summary(), indent=2).encode(), _npz(sample)]
+    contents += [_npz(sample | a.arrays() | {"robust": a.robust}) for a in evaluation.attacks]
+    names = audit_names([attack.threat for attack in evaluation.attacks])
+    for name, content in zip(names, contents, strict=True):
+        folder.write(name, content)
+
+
+def _npz(arrays: dict[str, Any]) -> bytes:
     buffer = io.BytesIO()
     np.savez_compressed(buffer, **arrays)
-    write_atomically(path, buffer.getvalue())
+    return buffer.getvalue()

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from anasyn.classifiers.base import Classifier
 from anasyn.progress import track
 from anasyn.robustness import checks
-from anasyn.robustness.audit import Block, Folder
+from anasyn.robustness.audit import Block, Blocks
 from anasyn.robustness.presets import Preset, attack
 from anasyn.robustness.results import Robustness
 from anasyn.robustness.threats import Threat
@@ -41,11 +41,12 @@ class Campaign:
         self.images, self.targets, self.seeds = images, targets, seeds
         self.checked = min(preset.checked, len(images))
 
-    def run(self, threat: Threat, folder: Folder, *, progress: bool) -> Robustness:
+    def run(self, threat: Threat, saved: Blocks, *, progress: bool) -> Robustness:
         starts = range(0, len(self.images), BLOCK)
         tasks = {self._key(threat, start): partial(self._block, threat, start) for start in starts}
         # Nothing identifies a user's function from one run to the next.
-        results = (Folder(None) if threat.attack else folder).resume(tasks)
+        known = isinstance(self.victim.module, nn.Module) and not threat.attack
+        results = (saved if known else Blocks(None)).resume(tasks)
         blocks = [next(results) for _ in track(starts, f"Attacking {threat}", show=progress)]
         findings = Findings(*(torch.cat([b[name] for b in blocks]) for name in Findings._fields))
         survivors = sum(int(block["survivors"]) for block in blocks)
@@ -96,7 +97,8 @@ class Campaign:
     def _digest(self) -> str:
         module = self.victim.module
         settings = (module.config, module.calibration) if isinstance(module, Classifier) else None
-        tensors = (self.images, self.targets, self._pool[1], *module.state_dict().values())
+        weights = module.state_dict() if isinstance(module, nn.Module) else {}
+        tensors = (self.images, self.targets, self._pool[1], *weights.values())
         return digest(tensors, (module, settings, self.preset, self.seeds))
 
     def _key(self, threat: Threat, start: int) -> str:

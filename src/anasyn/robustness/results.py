@@ -116,6 +116,10 @@ class Evaluation:
     rejected: NDArray[Any] | None
     searches_per_image: float | None
     images_per_second: float
+    seen_left_out: int
+    """The images given that were left out, because the model was trained on them."""
+    seen_scored: int | None
+    """Such images that were scored all the same. None if the model cannot tell."""
     nodes: list[NodeAccuracy]
     """A tree's, depth by depth."""
     attacks: list[Robustness]
@@ -133,6 +137,8 @@ class Evaluation:
         right, confidences = self.predictions == self.labels, self.confidences
         return {
             "images": len(self.labels),
+            "seen_left_out": self.seen_left_out,
+            "seen_scored": self.seen_scored,
             "accuracy": self.accuracy,
             "interval": self.interval,
             "rejected": None if self.rejected is None else float(self.rejected.mean()),

@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Self
+from typing import Any, Self
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from anasyn.data.images import Shape
 from anasyn.errors import AnasynError
 from anasyn.robustness.norms import NORMS
 
-OwnAttack = Callable[[nn.Module, Tensor, Tensor, float], Tensor]
+OwnAttack = Callable[[Any, Tensor, Tensor, float], Tensor]
 """(model, NCHW images, positions of the true classes, radius) -> candidate images."""
 
 FORM = "Write NORM:RADIUS, with pixels in [0, 1]: l2:1.5, linf:0.3, linf:8/255, l1:10 or l0:12."
@@ -51,6 +51,10 @@ class Threat:
         if self.epsilon >= (diameter if self.norm in ("l0", "linf") else diameter / 2):
             units = f" If it is in 0-255 units, write {self}/255." * (self.norm != "l0")
             raise AnasynError(f"{self} is large enough to erase a {shape} image.{units} {FORM}")
+
+    @property
+    def file_stem(self) -> str:
+        return str(self).replace(":", "-")
 
     def __str__(self) -> str:
         return f"{self.norm}:{self.epsilon:g}"

@@ -1,17 +1,21 @@
 """The model under attack, as the attacks see it: flat images in, margins and gradients out."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from anasyn.classifiers.redrawer import Margins, Redrawer
 from anasyn.data.images import Shape
+from anasyn.robustness.adapter import Adapter, Predictor
 
 
 class Victim:
-    """Any torch module from NCHW images to logits. It sees at most `batch_size` images at once."""
+    """One of our models, or anyone's with its adapter. It sees `batch_size` images at once."""
 
-    def __init__(self, module: nn.Module, shape: Shape, batch_size: int) -> None:
+    def __init__(
+        self, module: Predictor, shape: Shape, batch_size: int, adapter: Adapter | None = None
+    ) -> None:
         self.module, self.shape, self.batch_size = module, shape, batch_size
+        self.predict = adapter or module
         self.redrawer = module if isinstance(module, Redrawer) else None
         self.thresholded = bool(self.redrawer and self.redrawer.config.binary)
 
@@ -58,8 +62,7 @@ class Victim:
         return torch.cat(margins), torch.cat(gradients)
 
     def call(self, images: Tensor) -> Tensor:
-        # A copy, in case the module changes its input in place.
-        logits: Tensor = self.module(images.unflatten(1, self.shape).clone())
+        logits: Tensor = self.predict(images.unflatten(1, self.shape))
         return logits
 
 

@@ -1,6 +1,7 @@
 """Checkpoints: everything that a stopped run needs to end as an unbroken one would."""
 
 import json
+import os
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -21,20 +22,23 @@ class Checkpoint:
     """The checkpoint file of one run, which is known by its data and its settings."""
 
     def __init__(self, path: Path, data: str, settings: Mapping[str, Any]) -> None:
+        """Refuse at once a file that another run left there, even if no update would read it."""
         check_writable(path)
         self.path = path
         self.identity: dict[str, Any] = {"data": data, "settings": json.loads(json.dumps(settings))}
-        self.saved_at = time.monotonic()
+        self.earlier_seconds = 0.0
+        """What the updates took in the runs that this one continues."""
+        if saved := self._read():
+            self._check_identity(saved[0])
+            self.earlier_seconds = saved[0].get("seconds", 0.0)
+        self.started_at = self.saved_at = time.monotonic()
 
     def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> int:
         """Load the saved state, if there is one, and return the number of finished rounds."""
-        saved = team.from_leader(
-            lambda: read_tensors(self.path, "checkpoint") if self.path.exists() else None
-        )
-        if saved is None:
+        self.started_at = time.monotonic()
+        if (saved := self._read()) is None:
             return 0
         header, tensors = saved
-        self._check_identity(header)
         weights: dict[str, Tensor] = {}
         moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in tensors.items():
@@ -45,9 +49,10 @@ class Checkpoint:
         return int(header["rounds"])
 
     def save_if_due(
-        self, network: nn.Module, optimiser: torch.optim.Optimizer, rounds: int
+        self, network: nn.Module, optimiser: torch.optim.Optimizer, rounds: int, *, last: bool
     ) -> None:
-        if time.monotonic() - self.saved_at < SECONDS_BETWEEN_SAVES:
+        """The `last` round is always saved: calibration, which follows, can be slow."""
+        if not last and time.monotonic() - self.saved_at < SECONDS_BETWEEN_SAVES:
             return
         owners = {"network": network.state_dict()} | optimiser.state_dict()["state"]
         tensors = {
@@ -55,8 +60,15 @@ class Checkpoint:
             for owner, state in owners.items()
             for name, tensor in state.items()
         }
-        write_tensors(self.path, "checkpoint", self.identity | {"rounds": rounds}, tensors)
+        seconds = self.earlier_seconds + time.monotonic() - self.started_at
+        header = self.identity | {"rounds": rounds, "seconds": seconds}
+        write_tensors(self.path, "checkpoint", header, tensors)
         self.saved_at = time.monotonic()
+
+    def _read(self) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
+        return team.from_leader(
+            lambda: read_tensors(self.path, "checkpoint") if os.path.lexists(self.path) else None
+        )
 
     def _check_identity(self, header: Mapping[str, Any]) -> None:
         theirs, ours = header["settings"], self.identity["settings"]

@@ -55,7 +55,7 @@ def optimise(
         team.follow_leader(network.state_dict().values())  # batch norm's statistics drift apart
         _check_health(network, loss, update, learning_rate)
         if checkpoint:
-            checkpoint.save_if_due(network, optimiser, number + 1)
+            checkpoint.save_if_due(network, optimiser, number + 1, last=number + 1 == rounds)
 
 
 @contextmanager

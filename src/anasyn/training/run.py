@@ -69,7 +69,8 @@ class Run:
                 "start must be an abs, eabs, tree or latent model of the same classes and image "
                 "size, with the likelihood pixels."
             )
-        kept, held = data.hold_out(min(VALIDATION_SHARE, MOST_VALIDATION_IMAGES / len(data)), seed)
+        share = min(VALIDATION_SHARE, MOST_VALIDATION_IMAGES / len(data))
+        kept, held = data.hold_out(share, seed, progress=progress)
         train, validation = (
             Examples(Selection(data.images, part), targets[part])
             for part in (kept, held if len(held) else kept)

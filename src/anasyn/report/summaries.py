@@ -1,0 +1,67 @@
+"""What `train` says of the data before it starts, and of the model when it has finished."""
+
+from collections import Counter
+from dataclasses import asdict
+
+import numpy as np
+
+from anasyn.api.evaluation import Plan
+from anasyn.api.unseen import choose_scored
+from anasyn.classifiers.base import Classifier
+from anasyn.configs import Config
+from anasyn.data.datasets import Dataset, origin_of
+from anasyn.data.labels import positions_by_name
+from anasyn.data.sources import Reading, counted, first_few
+from anasyn.data.splits import indices_of
+from anasyn.report.text import format_share
+from anasyn.robustness.audit import Blocks
+
+MOST_LISTED = 20
+"""Classes. Of more, only the largest and the smallest are listed."""
+SCORED_BATCHES, MIN_SCORED = 10, 500
+"""The held-out accuracy is on a sample of this many batches, so that a slow search stays brief."""
+
+
+def describe_data(source: str, reading: Reading, data: Dataset) -> list[str]:
+    train, test, held_out = data
+    counts = Counter(map(str, train.labels.tolist() + test.labels.tolist() * held_out))
+    by_size = [f"{name} ({count:,})" for name, count in counts.most_common()]
+    classes = [f"{name} ({counts[name]:,})" for name in map(str, np.unique(train.labels).tolist())]
+    if len(classes) > MOST_LISTED:
+        classes = [*by_size[:5], "...", *by_size[-5:]]
+    split = f"{len(train):,} images to train on, and a test split of {len(test):,}."
+    if held_out:
+        together = "copies" if train.groups is None else "copies and groups"
+        split = (
+            f"{len(train):,} images to train on. With no test split, {len(test):,} images are "
+            f"held out; {together} stay together."
+        )
+    lines = [
+        f"Read {source} ({reading.layout}), as {train.shape} images.",
+        f"{len(counts):,} classes: {', '.join(classes)}.",
+        split,
+        *dict.fromkeys(reading.notes),
+    ]
+    if strange := sorted(set(map(str, test.labels.tolist())) - counts.keys()):
+        lines.append(f"Only the test split has the classes {first_few(strange)}.")
+    return lines
+
+
+def describe_model(model: Classifier, asked: Config, data: Dataset) -> list[str]:
+    """The settings that were left to the data, and the test accuracy on the known classes."""
+    settings = {k: v for k, v in asdict(model.config).items() if getattr(asked, k) is None}
+    chosen = [f"--{k.replace('_', '-')} {v}" for k, v in settings.items() if v is not None]
+    lines = [f"Settings chosen from the data: {' '.join(chosen)}"] * bool(chosen)
+    known, origin = positions_by_name(model.classes), origin_of(data.test.images)
+    labels = data.test.labels.tolist()
+    test = data.test[indices_of(np.array([y in known or str(y) in known for y in labels], bool))]
+    scored = choose_scored(model, test, None, include_seen=origin == "published", progress=False)
+    if len(test) == 0 or (scored.seen is not None and scored.seen.all()):
+        return [*lines, "There are no unseen test images of these classes, and so no accuracy."]
+    plan = Plan(limit=max(MIN_SCORED, SCORED_BATCHES * model.batch_size))
+    summary = plan.run(model, test, scored, model.device, Blocks(None)).summary()
+    accuracy = f"Held-out accuracy: {format_share(summary['accuracy'], summary)}."
+    if copies := summary["seen_left_out"] or summary["seen_scored"]:
+        verb = "leaves out" if summary["seen_left_out"] else "includes"
+        accuracy += f" That {verb} {counted(copies, 'test image')} with a copy in training."
+    return [*lines, accuracy]
