@@ -1,46 +1,32 @@
-"""Regenerate every table and plot of docs/results.md, by running the commands that it gives."""
+"""Run the benchmarks, and make the manual's tables from their results."""
 
-import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import cyclopts
 
-RESULTS = Path("docs/results.md")
+from benchmarks.commands import COMMANDS
+from benchmarks.tables import DOCS, generated
+
+app = cyclopts.App()
 
 
-def commands() -> list[str]:
-    """In the page's order. Retraining the shipped models is a command of its own."""
-    found = re.findall(r"`python -m (benchmarks\.[^`]+)`", RESULTS.read_text("utf-8"))
-    listed = dict.fromkeys(" ".join(command.split()) for command in found)
-    return [command for command in listed if not command.startswith("benchmarks.retrain")]
+@app.command
+def run(only: str = "") -> None:
+    """Run the commands that contain `only`, and then make the tables. All of them take a day."""
+    for command in (command for command in COMMANDS if only in command):
+        print(f"\n## {command}", flush=True)
+        subprocess.run([sys.executable, "-m", *shlex.split(f"benchmarks.{command}")], check=True)
+    tables()
 
 
-def main(
-    only: str = "",
-    *,
-    omniglot: str = "",
-    svhn: str = "",
-    gtsrb: str = "",
-    fashion: str = "fashion-mnist",
-    trades: str = "",
-) -> None:
-    """Run the commands that contain `only`. One whose data you do not name is skipped."""
-    paths = {
-        "OMNIGLOT": omniglot,
-        "SVHN": svhn,
-        "GTSRB": gtsrb,
-        "FASHION": fashion,
-        "TRADES": trades,
-    }
-    for command in (command for command in commands() if only in command):
-        arguments = [paths.get(word, word) for word in shlex.split(command)]
-        print(f"\n## {command}" + " (skipped: name its data)" * ("" in arguments), flush=True)
-        if "" not in arguments:
-            subprocess.run([sys.executable, "-m", *arguments], check=True)
+@app.command
+def tables() -> None:
+    """Write the results in benchmarks/results into the pages that show them."""
+    for page in DOCS.glob("*.md"):
+        page.write_text(generated(page.read_text("utf-8")), "utf-8")
 
 
 if __name__ == "__main__":
-    cyclopts.run(main)
+    app()

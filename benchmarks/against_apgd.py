@@ -7,23 +7,16 @@ import torch
 from pyautoattack import AutoAttack
 
 import anasyn
-from benchmarks.common import print_machine, print_row
+from benchmarks.common import AS_SHIPPED, evaluate, load_data
+from benchmarks.tables import Table, percent
 
 
 def main(model: str = "mnist-eabs", limit: int = 200, radius: float = 1.5) -> None:
-    print_machine()
-    test, classifier = (
-        anasyn.load_data("mnist").test,
-        anasyn.load(model).with_search(shortlist="all"),
-    )
-    print_row("attack", "robust accuracy (%)", "seconds", header=True)
-
+    classifier = anasyn.load(model).with_search(shortlist="all")
+    table = Table("against-apgd", "attack", "robust accuracy", "broken by it alone", "seconds")
     started = time.perf_counter()
-    ours = anasyn.evaluate(classifier, test.images, test.labels, [f"l2:{radius}"], limit=limit)
-    robust = ours.attacks[0].robust
-    print_row(
-        "quick, with its checks", f"{100 * robust.mean():.1f}", round(time.perf_counter() - started)
-    )
+    ours = evaluate(classifier, load_data("mnist").test, f"l2:{radius}", limit=limit)
+    robust, taken = ours.attacks[0].robust, time.perf_counter() - started
 
     images, labels = torch.tensor(ours.images) / 255, torch.tensor(ours.labels).long()
     suite = AutoAttack(classifier, norm="L2", eps=radius, seed=0)
@@ -31,8 +24,12 @@ def main(model: str = "mnist-eabs", limit: int = 200, radius: float = 1.5) -> No
     started = time.perf_counter()
     examples, _ = suite.run_standard_evaluation(images, labels)
     theirs = (classifier(examples).argmax(1) == labels).numpy()
-    print_row("APGD-T", f"{100 * theirs.mean():.1f}", round(time.perf_counter() - started))
-    print(f"only APGD-T broke: {(robust & ~theirs).sum()}; only ours: {(theirs & ~robust).sum()}")
+    for name, left, other, seconds in (
+        ("quick, with its checks", robust, theirs, taken),
+        ("APGD-T", theirs, robust, time.perf_counter() - started),
+    ):
+        cells = percent(left.mean()), int((other & ~left).sum()), seconds
+        table.add(name, *cells, sample=f"{limit:,} test images", budget=AS_SHIPPED)
 
 
 if __name__ == "__main__":

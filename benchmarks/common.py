@@ -1,8 +1,9 @@
 """What the benchmarks share."""
 
 import functools
-import platform
+import os
 import resource
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -14,27 +15,29 @@ from torch import nn
 
 import anasyn
 from anasyn.configs import Config
+from anasyn.data.datasets import Dataset
 from anasyn.data.labels import find_classes, positions_in
 from anasyn.data.splits import Split
 from anasyn.tensors import digest
+from benchmarks.tables import percent
 
 RUNS = Path("runs")
-"""Where benchmarks keep the models that they train. Git ignores it. Delete it to retrain them."""
+"""Where benchmarks keep the models that they train. Git ignores it."""
 PICTURES = Path("docs/pictures")
 BRIEF = anasyn.Preset(steps=10, rivals=2, restarts=0, queries=1, checked=1, exhaustive=False)
 """An attack for comparing variants with each other, and with nothing else."""
+AS_SHIPPED = "the models as shipped"
 
 
-def print_machine(device: str = "cpu") -> None:
-    where = platform.machine() if device == "cpu" else torch.cuda.get_device_name(device)
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, {where}", flush=True)
+def data_path(name: str) -> Path | None:
+    """The folder or file of that name, with any ending, in $ANASYN_DATA."""
+    folder = Path(os.environ.get("ANASYN_DATA", "."))
+    return next((path for path in sorted(folder.glob(f"{name}*")) if path.stem == name), None)
 
 
-def print_row(*cells: object, header: bool = False) -> None:
-    """One row of a Markdown table, at once: a benchmark may run for an hour."""
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-    if header:
-        print("|---" * len(cells) + "|")
+@functools.cache
+def load_data(name: str) -> Dataset:
+    return anasyn.load_data(data_path(name) or name)
 
 
 def seconds(function: Callable[[], object]) -> float:
@@ -51,37 +54,64 @@ def peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
-def percent(share: float, interval: tuple[float, float], digits: int = 1) -> str:
-    return "{0:.{3}f} ({1:.{3}f}-{2:.{3}f})".format(*(100 * v for v in (share, *interval)), digits)
+def process(*arguments: object, status: int = 0) -> tuple[float, float, bytes]:
+    """Seconds, peak memory in MB (on Linux), and output of Python with these arguments."""
+    started = time.perf_counter()
+    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE) as child:
+        output = child.stdout.read()
+        _, ending, usage = os.wait4(child.pid, 0)
+    assert os.waitstatus_to_exitcode(ending) == status, arguments
+    return time.perf_counter() - started, usage.ru_maxrss / 1024, output
 
 
-load_data = functools.cache(anasyn.load_data)
+def training_code() -> list[Path]:
+    """Every source file that can change a trained model."""
+    files = sorted(Path(anasyn.__file__).parent.rglob("*.py"))
+    return [file for file in files if file.parent.name not in ("cli", "report")]
 
 
-def trained(data: Split, config: Config) -> tuple[Any, float]:
-    """A model and the seconds that it took to train, from `RUNS` if it has been trained before."""
-    path = RUNS / f"{config.name}-{digest((), (data.digest(), config))[:12]}.safetensors"
-    if not path.exists():
+def cached(name: str, recipe: object, train: Callable[[Path], None]) -> tuple[Path, float]:
+    """The file that `train` writes, and its seconds. Any change to the code trains it again."""
+    key = digest((), (recipe, [file.read_bytes() for file in training_code()]))
+    path = RUNS / f"{name}-{key[:12]}.safetensors"
+    if not path.with_suffix(".seconds").exists():
         RUNS.mkdir(exist_ok=True)
-        started = time.perf_counter()
-        anasyn.fit(data.images, data.labels, config, groups=data.groups).save(path)
-        path.with_suffix(".seconds").write_text(str(time.perf_counter() - started))
-    return anasyn.load(path), float(path.with_suffix(".seconds").read_text())
+        taken = seconds(lambda: train(path))
+        path.with_suffix(".seconds").write_text(str(taken))
+    return path, float(path.with_suffix(".seconds").read_text())
+
+
+def trained(data: Split, config: Config, seed: int = 0) -> tuple[Any, float]:
+    """A model, and the seconds that it took to train."""
+
+    def train(path: Path) -> None:
+        anasyn.fit(data.images, data.labels, config, groups=data.groups, seed=seed).save(path)
+
+    path, taken = cached(config.name, (data.digest(), config, seed), train)
+    return anasyn.load(path), taken
+
+
+def budget(model: anasyn.Classifier) -> str:
+    return f"{model.config.updates:,} updates"
 
 
 def evaluate(module: nn.Module, test: Split, *attacks: str, **options: Any) -> anasyn.Evaluation:
-    """A rival's logits follow the sorted classes."""
+    """On the whole split, so that all models get the same images. A rival's classes are sorted."""
     labels = test.labels
     if not isinstance(module, anasyn.Classifier):
         labels = positions_in(find_classes(labels)[0], labels)
-    return anasyn.evaluate(module, test.images, labels, attacks, **options)
+    return anasyn.evaluate(module, test.images, labels, attacks, include_seen=True, **options)
 
 
-def robust(module: nn.Module, test: Split, threat: str, limit: int, **options: Any) -> str:
-    """A table's cell: robust accuracy, any proved accuracy, and any checks that were flagged."""
+def accuracy(evaluation: anasyn.Evaluation, digits: int = 1) -> dict:
+    return percent(evaluation.accuracy, evaluation.interval, digits)
+
+
+def attacked(module: nn.Module, test: Split, threat: str, limit: int, **options: Any) -> list[Any]:
+    """Three cells: robust accuracy, any proved accuracy, and any checks that were flagged."""
     (result,) = evaluate(module, test, threat, limit=limit, **options).attacks
-    proved = (
-        "" if result.proved_accuracy is None else f", {100 * result.proved_accuracy:.1f} proved"
-    )
-    flags = "".join(f", `{check.name}`" for check in result.checks if check.flagged)
-    return percent(result.robust_accuracy, result.interval) + proved + flags
+    return [
+        percent(result.robust_accuracy, result.interval),
+        None if result.proved_accuracy is None else percent(result.proved_accuracy),
+        ", ".join(f"`{check.name}`" for check in result.checks if check.flagged),
+    ]

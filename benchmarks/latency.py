@@ -7,37 +7,43 @@ import numpy as np
 import torch
 
 from anasyn import EABS, Code, Tree
-from anasyn.classifiers.code import CodeClassifier
-from anasyn.classifiers.flat import FlatClassifier
-from anasyn.classifiers.tree import TreeClassifier
+from anasyn.classifiers.classifier import Classifier
+from anasyn.classifiers.files import SavedModel
 from anasyn.data.images import Shape
 from anasyn.grouping.codes import fewest_bits
 from anasyn.grouping.trees import grow, halves
-from benchmarks.common import print_machine, print_row, seconds
+from anasyn.pipelines.assembly import searching_pipeline
+from anasyn.specs import Blueprint
+from benchmarks.common import seconds
+from benchmarks.tables import Table
+
+SETTINGS = {"latent_size": 10, "width": 32, "prior_weight": 1, "bank": 16}
+SETTINGS |= {"likelihood": "pixels", "warp": 0}
+LAYOUT = {"patch": 4, "feature_bias_rate": 1.0, "encoder_width": 256, "shared_head": False}
 
 
-def main(device: str = "cpu", *, compiled: bool = False, half: bool = False) -> None:
-    print_machine(device)
-    counts, shape = (10, 100, 1000), Shape(1, 28, 28)
-    shared = {"latent_size": 10, "width": 32, "prior_weight": 1, "bank": 16}
-    shared |= {"compiled": compiled, "half": half}
-    image = torch.rand(1, *shape, device=device)
-    print_row("ms for one image", *(f"K = {count:,}" for count in counts), header=True)
-    rows: dict[str, list[str]] = {}
-    for count in counts:
-        words = [f"{number:0{fewest_bits(count)}b}" for number in range(count)]
-        tree = grow(range(count), halves)
-        for name, kind, config in (
-            ("flat", FlatClassifier, EABS(shortlist="all", **shared)),
-            ("tree", TreeClassifier, Tree(splits=tree, shallow_latent_size=16, **shared)),
-            ("code", CodeClassifier, Code(codebook=words, **shared)),
-        ):
-            classes = np.arange(count)
-            model = kind(config, classes, kind.untrained(config, classes, shape, 0).to(device))
-            taken = median(seconds(lambda m=model: m.predict(image)) for _ in range(11))
-            rows.setdefault(name, []).append(f"{1000 * taken:.3g}")
-    for name, cells in rows.items():
-        print_row(name, *cells)
+def main(
+    *counts: int, device: str = "cpu", compiled: bool = False, half: bool = False, calls: int = 11
+) -> None:
+    counts, shape = counts or (10, 100, 1000), Shape(1, 28, 28)
+    shared, image = SETTINGS | {"compiled": compiled, "half": half}, torch.rand(1, *shape)
+    table = Table(f"latency-{device}", "ms for one image", *(f"K = {k:,}" for k in counts))
+    for name, configure in {
+        "flat": lambda k: EABS(shortlist="all", **shared),
+        "tree": lambda k: Tree(splits=grow(range(k), halves), shallow_latent_size=16, **shared),
+        "code": lambda k: Code(codebook=[f"{n:0{fewest_bits(k)}b}" for n in range(k)], **shared),
+    }.items():
+        times = []
+        for count in counts:
+            many = count > 100 and name != "code"
+            constants = LAYOUT | {"shared_features": many, "shared_discriminator": True}
+            blueprint = Blueprint(configure(count), constants, np.arange(count), shape)
+            saved = SavedModel(blueprint, searching_pipeline(blueprint).state_dict(), {})
+            model = Classifier(saved, torch.device(device))
+            times.append(
+                1000 * median(seconds(lambda m=model: m.predict(image)) for _ in range(calls))
+            )
+        table.add(name, *times, sample=f"the median of {calls} calls", budget="no training")
 
 
 if __name__ == "__main__":

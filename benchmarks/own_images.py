@@ -1,11 +1,7 @@
 """What a user with their own files meets: a small folder, rejection, large photos, many files."""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
@@ -15,27 +11,17 @@ from PIL import Image
 
 import anasyn
 from anasyn.api.loading import SHIPPED
-from benchmarks.common import evaluate, load_data, percent, print_machine, print_row
+from benchmarks.common import AS_SHIPPED, accuracy, evaluate, load_data, process
+from benchmarks.tables import Table, percent
 
 app = cyclopts.App()
-
-
-def process(*arguments: object) -> tuple[float, float, bytes]:
-    """Seconds, peak memory in MB (on Linux), and output of Python with these arguments."""
-    started = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE) as child:
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0, arguments
-    return time.perf_counter() - started, usage.ru_maxrss / 1024, output
 
 
 @app.command
 def small(each: int = 50, seeds: int = 3) -> None:
     """The default `anasyn train` on folders of random MNIST training images."""
-    print_machine()
     train, test, _ = load_data("mnist")
-    print_row("sample", "seconds", "accuracy on the test set (%)", header=True)
+    table = Table("small-folders", "sample", "seconds", "accuracy")
     for seed in range(seeds):
         with tempfile.TemporaryDirectory() as folder:
             order = np.random.default_rng(seed).permutation(len(train))
@@ -47,33 +33,35 @@ def small(each: int = 50, seeds: int = 3) -> None:
             model = Path(folder, "model")
             taken, *_ = process("-m", "anasyn", "train", Path(folder, "data"), "--out", model)
             result = evaluate(anasyn.load(model), test)
-        print_row(seed, f"{taken:.0f}", percent(result.accuracy, result.interval))
+        sample, spent = f"{len(test):,} test images", f"the defaults, on {each} images a class"
+        table.add(seed, taken, accuracy(result), sample=sample, budget=spent)
 
 
 @app.command
 def rejection(*models: str, fashion: str = "fashion-mnist", others: int = 2000) -> None:
     """On the MNIST test set, and on `others` images of each other kind."""
-    print_machine()
     test = load_data("mnist").test
     strangers = {
         "Fashion-MNIST": load_data(fashion).test.images[:others],
         "noise": np.random.default_rng(0).random((others, 28, 28)),
         "inverted digits": 255 - test.images[:others],
     }
-    columns = (f"{name} rejected (%)" for name in strangers)
-    print_row("model", "digits kept (%)", *columns, "calibration error (%)", header=True)
+    columns = (f"rejected: {name}" for name in strangers)
+    table = Table("rejection", "model", "digits kept", *columns, "calibration error")
     for name in models or SHIPPED:
         model = anasyn.load(name)
         summary = evaluate(model, test).summary()
         shares = [model.classify(images).rejected.mean() for images in strangers.values()]
         cells = (1 - summary["rejected"], *shares, summary["calibration_error"])
-        print_row(name, *(f"{100 * share:.1f}" for share in cells))
+        sample = f"{len(test):,} test images, and {others:,} of each other kind"
+        table.add(f"`{name}`", *map(percent, cells), sample=sample, budget=AS_SHIPPED)
 
 
 @app.command
 def files(count: int = 100_000) -> None:
     """Peak memory with one 12-megapixel photo and with many files, and the time of `--help`."""
-    print_machine()
+    table = Table("files", "task", "seconds", "peak memory (MB)")
+    about = {"sample": "one run", "budget": AS_SHIPPED}
     with tempfile.TemporaryDirectory() as folder:
         photo, digit = Path(folder, "photo.jpg"), Path(folder, "digit.png")
         draw = "from PIL import Image; import sys; Image.effect_noise((4000, 3000), 60)"
@@ -84,25 +72,26 @@ def files(count: int = 100_000) -> None:
         peak = "; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
         works = "0", "Image.open(sys.argv[1]).load()", "read_picture(sys.argv[1], 3, 32, 32)"
         nothing, *used = (int(process("-c", read + work + peak, photo)[2]) for work in works)
-        decoding, preparing = ((some - nothing) / 1024 for some in used)
-        print(f"12 megapixels: decoding {decoding:.0f} MB, preparing {preparing:.0f} MB")
+        for task, some in zip(("decoding", "preparing"), used, strict=True):
+            table.add(f"{task} a 12-megapixel JPEG", None, (some - nothing) / 1024, **about)
         for total in (count // 10, count):
             Path(folder, str(total)).mkdir()
             for number in range(total):
                 Path(folder, str(total), f"{number}.png").write_bytes(digit.read_bytes())
             command = "-m", "anasyn", "predict", "mnist-atlas", Path(folder, str(total))
             taken, memory, _ = process(*command, "--out", Path(folder, "out.csv"))
-            print(f"{total:,} files: {taken:.0f} s, {memory:.0f} MB")
-    print(f"--help: {median(process('-m', 'anasyn', '--help')[0] for _ in range(7)):.2f} s")
+            table.add(f"`predict mnist-atlas` on {total:,} files", taken, memory, **about)
+    taken = median(process("-m", "anasyn", "--help")[0] for _ in range(3))
+    table.add("`anasyn --help`", taken, None, **about)
 
 
 GROWTH = """
-import json, sys, time, anasyn.configs
-train = anasyn.load_data("mnist").train
+import json, sys, time, anasyn.configs, benchmarks.common
+train = benchmarks.common.load_data("mnist").train
 count = int(sys.argv[2])
 images, labels = train.images[:count], train.labels[:count]
 started = time.perf_counter()
-config = anasyn.configs.config_type(sys.argv[1])(updates=100)
+config = anasyn.configs.config_type(sys.argv[1])(updates=int(sys.argv[3]))
 model = anasyn.fit(images, labels, config, progress=False)
 trained = time.perf_counter()
 model.predict(images)
@@ -111,19 +100,18 @@ print(json.dumps([trained - started, time.perf_counter() - trained]))
 
 
 @app.command
-def growth(*methods: str, images: int = 6000) -> None:
+def growth(*methods: str, images: int = 6000, updates: int = 100) -> None:
     """Training and prediction on some MNIST images, and on ten times as many.
 
-    Both get 100 updates and hold all the images, so what grows is the work and memory beside those.
+    Both get as many updates, and hold all the images: what grows is the work beside those.
     """
-    print_machine()
-    print_row("method", "images", "training (s)", "predicting (s)", "peak memory (MB)", header=True)
+    columns = "training (s)", "predicting (s)", "peak memory (MB)"
+    table = Table("growth", "method", "images", *columns, keys=2)
     for method in methods or ("atlas", "eabs"):
         for count in (images, 10 * images):
-            _, peak, output = process("-c", GROWTH, method, count)
-            print_row(
-                method, f"{count:,}", *(f"{t:.3g}" for t in json.loads(output)), f"{peak:.0f}"
-            )
+            _, peak, output = process("-c", GROWTH, method, count, updates)
+            about = {"sample": "one run", "budget": f"{updates} updates"}
+            table.add(f"`{method}`", count, *json.loads(output), peak, **about)
 
 
 if __name__ == "__main__":

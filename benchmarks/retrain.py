@@ -6,7 +6,8 @@ import cyclopts
 
 import anasyn
 from anasyn import ABS, EABS, Atlas, Code, Latent, Tree
-from benchmarks.common import RUNS, print_machine, print_row, seconds
+from benchmarks.common import RUNS, budget, load_data, seconds
+from benchmarks.tables import Table
 
 RECIPES = {
     "mnist-abs": ABS(),
@@ -21,10 +22,9 @@ RECIPES = {
 
 def main(*names: str, out: Path = Path("src/anasyn/models")) -> None:
     """If it is stopped, the same command continues the model that it had reached."""
-    print_machine()
     RUNS.mkdir(exist_ok=True)
-    train = anasyn.load_data("mnist").train
-    print_row("model", "minutes", header=True)
+    train = load_data("mnist").train
+    table = Table("shipped", "model", "settings", "minutes")
     for name in names or RECIPES:
 
         def retrain(name: str = name) -> None:
@@ -33,7 +33,14 @@ def main(*names: str, out: Path = Path("src/anasyn/models")) -> None:
             model.save(out / f"{name}.safetensors")
             checkpoint.unlink(missing_ok=True)
 
-        print_row(name, f"{seconds(retrain) / 60:.0f}")
+        minutes, recipe = round(seconds(retrain) / 60), RECIPES[name]
+        changes = [f"{k}={v}" for k, v in vars(recipe).items() if v != getattr(type(recipe)(), k)]
+        settings, model = (
+            f"`{type(recipe).__name__}({', '.join(changes)})`",
+            out / f"{name}.safetensors",
+        )
+        sample = f"{len(train):,} training images"
+        table.add(f"`{name}`", settings, minutes, sample=sample, budget=budget(anasyn.load(model)))
 
 
 if __name__ == "__main__":

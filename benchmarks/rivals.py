@@ -1,24 +1,21 @@
-"""Train the rivals: `python -m benchmarks.rivals cnn MINUTES`, or `adversarial-cnn`."""
+"""The models that one would use instead of ours."""
 
 import math
 import time
 from pathlib import Path
-from typing import Literal
 
-import cyclopts
 import numpy as np
 import safetensors.torch
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-import anasyn
 from anasyn.data.images import Shape, to_unit
 from anasyn.data.labels import find_classes
 from anasyn.data.splits import Split
 from anasyn.training.batches import augment
 from anasyn.training.defaults import augmentation
-from benchmarks.common import RUNS, print_machine
+from benchmarks.common import cached
 
 NAMES = ("cnn", "adversarial-cnn", "nearest-neighbour")
 BATCH = 128
@@ -81,21 +78,23 @@ def trades(path: Path) -> nn.Module:
     return network.eval().requires_grad_(False).to(memory_format=torch.channels_last)
 
 
-def load(name: str, data: str = "mnist") -> nn.Module:
-    """A rival, whose logits follow the sorted classes of `data`, or else an anasyn model."""
-    if name not in NAMES:
-        return anasyn.load(name)
-    train = anasyn.load_data(data).train
-    classes, targets = find_classes(train.labels)
+def load(
+    name: str, data: Split, minutes: float, radius: float = 2.0, steps: int = ATTACK_STEPS
+) -> nn.Module:
+    """A rival, whose logits follow the sorted classes. `radius` is the adversarial CNN's."""
+    classes, class_ids = find_classes(data.labels)
     if name == "nearest-neighbour":
-        return NearestNeighbour(to_unit(train.images), targets)
-    network = cnn(train.shape, len(classes))
-    network.load_state_dict(safetensors.torch.load_file(path_of(name, data)))
+        return NearestNeighbour(to_unit(data.images), class_ids)
+    recipe = minutes, radius * (name == "adversarial-cnn"), steps
+
+    def save(path: Path) -> None:
+        weights = train(data, *recipe).state_dict()
+        safetensors.torch.save_file({k: v.contiguous() for k, v in weights.items()}, path)
+
+    path, _ = cached(name, (data.digest(), recipe, Path(__file__).read_bytes()), save)
+    network = cnn(data.shape, len(classes))
+    network.load_state_dict(safetensors.torch.load_file(path))
     return network.eval().requires_grad_(False)
-
-
-def path_of(name: str, data: str) -> Path:
-    return RUNS / f"{Path(data).stem}-{name}.safetensors"
 
 
 def plain_pgd(
@@ -117,7 +116,7 @@ def plain_pgd(
 def train(data: Split, minutes: float, radius: float = 0, steps: int = ATTACK_STEPS) -> nn.Module:
     """Train for a fixed time, with our own models' augmentation, and L2 PGD if `radius` is set."""
     torch.manual_seed(0)
-    classes, targets = find_classes(data.labels)
+    classes, class_ids = find_classes(data.labels)
     network = cnn(data.shape, len(classes))
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
     strength, started = augmentation(len(data), len(classes)), time.perf_counter()
@@ -126,32 +125,8 @@ def train(data: Split, minutes: float, radius: float = 0, steps: int = ATTACK_ST
         rows = torch.randint(len(data), (BATCH,))
         batch = augment(to_unit(data.images[rows]), strength, torch.default_generator)
         if radius:
-            batch = plain_pgd(network, batch, targets[rows], radius * min(1, done / 0.1), steps)
+            batch = plain_pgd(network, batch, class_ids[rows], radius * min(1, done / 0.1), steps)
         optimiser.zero_grad()
-        F.cross_entropy(network(batch), targets[rows]).backward()
+        F.cross_entropy(network(batch), class_ids[rows]).backward()
         optimiser.step()
     return network.eval().requires_grad_(False)
-
-
-def main(
-    name: Literal["cnn", "adversarial-cnn"],
-    minutes: float,
-    *,
-    data: str = "mnist",
-    radius: float = 2.0,
-    steps: int = ATTACK_STEPS,
-) -> None:
-    print_machine()
-    split = anasyn.load_data(data).train
-    kept, held = split.hold_out(0.05, seed=0)
-    network = train(split[kept], minutes, radius * (name == "adversarial-cnn"), steps)
-    RUNS.mkdir(exist_ok=True)
-    weights = {key: tensor.contiguous() for key, tensor in network.state_dict().items()}
-    safetensors.torch.save_file(weights, path_of(name, data))
-    targets = find_classes(split.labels)[1][held]
-    accuracy = anasyn.evaluate(network, split.images[held], targets).accuracy
-    print(f"{name}: validation accuracy {accuracy:.2%}")
-
-
-if __name__ == "__main__":
-    cyclopts.run(main)

@@ -1,54 +1,41 @@
 """Our models and their rivals under the same attacks, on the same random MNIST test images."""
 
-import time
-from pathlib import Path
 from typing import Literal
 
 import cyclopts
 
 import anasyn
-from anasyn.api.loading import SHIPPED
-from anasyn.classifiers.flat import FlatClassifier
 from benchmarks import rivals
-from benchmarks.common import RUNS, percent, print_machine, print_row
+from benchmarks.common import AS_SHIPPED, RUNS, attacked, evaluate, load_data
+from benchmarks.tables import Table, percent
 
 
 def main(
     *models: str,
-    attack: tuple[str, ...] = ("l2:1.5", "linf:0.3", "l1:10", "l0:12"),
+    attack: tuple[str, ...] = ("l2:1.5",),
     limit: int = 1000,
     preset: str = "quick",
     shortlist: Literal["all"] | None = None,
+    minutes: float = 1,
 ) -> None:
-    print_machine()
-    test = anasyn.load_data("mnist").test
-    shares = ("clean (%)", "robust (%)", "proved (%)")
-    print_row("model", "threat", "images", *shares, "median", "flagged", "seconds", header=True)
-    for name in models or (*SHIPPED, *rivals.NAMES):
-        module = rivals.load(name)
-        if shortlist and isinstance(module, FlatClassifier):
-            module = module.with_search(shortlist=shortlist)
+    """`minutes` is the training time of a CNN. Each attack leaves its examples in runs/."""
+    train, test, _ = load_data("mnist")
+    columns = "clean", "robust", "proved", "flagged"
+    table = Table("mnist-attacked", "model", "threat", "images", *columns, keys=3)
+    for name in models:
+        is_rival, label = name in rivals.NAMES, f"`{name}`"
+        module = rivals.load(name, train, minutes) if is_rival else anasyn.load(name)
+        if shortlist and not is_rival:
+            module, label = module.with_search(shortlist=shortlist), f"{label}, all"
+        clean = percent(evaluate(module, test, limit=limit).accuracy)
+        spent = (
+            f"{minutes:g} minutes" if "cnn" in name else "no training" if is_rival else AS_SHIPPED
+        )
         for threat in attack:
-            started, out = (
-                time.perf_counter(),
-                RUNS / f"{Path(name).stem}-{threat}-{limit}-{preset}",
-            )
-            evaluation = anasyn.evaluate(
-                module, test.images, test.labels, [threat], preset=preset, limit=limit, out=out
-            )
-            taken, (result,) = time.perf_counter() - started, evaluation.attacks
-            anasyn.plot_evaluation(evaluation, out)
-            print_row(
-                name,
-                threat,
-                limit,
-                f"{100 * evaluation.accuracy:.1f}",
-                percent(result.robust_accuracy, result.interval),
-                "" if result.proved_accuracy is None else f"{100 * result.proved_accuracy:.1f}",
-                f"{result.median_distance:.3g}",
-                ", ".join(check.name for check in result.checks if check.flagged),
-                f"{taken:.0f}",
-            )
+            out = RUNS / f"{name}-{anasyn.Threat.parse(threat).file_stem}-{limit}-{preset}"
+            cells = attacked(module, test, threat, limit, preset=preset, out=out)
+            sample = f"random test images, the {preset} preset"
+            table.add(label, threat, limit, clean, *cells, sample=sample, budget=spent)
 
 
 if __name__ == "__main__":

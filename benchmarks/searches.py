@@ -3,7 +3,8 @@
 import cyclopts
 
 import anasyn
-from benchmarks.common import print_machine, print_row, seconds
+from benchmarks.common import AS_SHIPPED, load_data, seconds
+from benchmarks.tables import Table, percent
 
 VARIANTS = (
     {},
@@ -16,22 +17,23 @@ VARIANTS = (
 
 
 def main(model: str = "mnist-eabs") -> None:
-    print_machine()
-    test, default = anasyn.load_data("mnist").test, anasyn.load(model).with_search(shortlist="all")
+    test, default = load_data("mnist").test, anasyn.load(model).with_search(shortlist="all")
     config = default.config
     larger = {"bank": 10 * config.bank, "steps": 10 * config.steps, "encoder": False}
-    print_row("search", "accuracy (%)", "agreement (%)", "mean energy", "images/s", header=True)
+    table = Table("searches", "search", "accuracy", "agreement", "images/s")
     results = []
     for changes in (larger, *VARIANTS):
         variant = default.with_search(**changes)
         taken = seconds(lambda v=variant: results.append(v.classify(test.images)))
         labels = results[-1].labels
-        print_row(
-            ", ".join(f"{name}={value}" for name, value in changes.items()) or "default",
-            f"{100 * (labels == test.labels).mean():.2f}",
-            f"{100 * (labels == results[0].labels).mean():.2f}",
-            f"{results[-1].energies.mean():.2f}",
-            f"{len(test) / taken:,.0f}",
+        settings = ", ".join(f"{name}={value!r}" for name, value in changes.items())
+        table.add(
+            f"`{settings}`" if changes else "all classes",
+            percent((labels == test.labels).mean(), digits=2),
+            percent((labels == results[0].labels).mean(), digits=2),
+            len(test) / taken,
+            sample=f"{len(test):,} test images",
+            budget=AS_SHIPPED,
         )
 
 

@@ -1,39 +1,38 @@
 """The atlas's clean accuracy against its proved accuracy, as the training radius varies."""
 
-import time
-from pathlib import Path
-
 import cyclopts
 from matplotlib.figure import Figure
 
 import anasyn
-from anasyn.report.plots import save_figure
-from benchmarks.common import print_machine, print_row
+from anasyn.report.figures import save_figure
+from benchmarks.common import PICTURES, budget, load_data, trained
+from benchmarks.tables import Table, percent
 
 RADII = (0.5, 1.0, 1.5, 1.58)
 
 
-def main(updates: int = 400, out: Path = Path("docs/pictures/trade-off.png")) -> None:
+def main(updates: int = 400) -> None:
     """Also compares the two starts, clusters and decoders, before and after training."""
-    print_machine()
-    train, test, _ = anasyn.load_data("mnist")
+    train, test, _ = load_data("mnist")
+    table = Table(
+        "trade-off", "start", "`--radius`", "clean", *(f"proved at {r}" for r in RADII), keys=2
+    )
 
     def measure(config: anasyn.Atlas) -> tuple[float, float]:
-        started = time.perf_counter()
-        model = anasyn.fit(train.images, train.labels, config)
-        taken = time.perf_counter() - started
+        model, _ = trained(train, config)
         right = model.predict(test.images) == test.labels
         radii = right * model.certify(test.images)
-        shares = [100 * share.mean() for share in (right, *(radii > radius for radius in RADII))]
+        shares = [share.mean() for share in (right, *(radii > radius for radius in RADII))]
         trained_for = model.config.radius if config.updates else "untrained"
-        print_row(
-            config.start or "clusters", trained_for, f"{taken:.0f}", *(f"{s:.2f}" for s in shares)
+        table.add(
+            f"`{config.start}`" if config.start else "clusters",
+            trained_for,
+            *(percent(share, digits=2) for share in shares),
+            sample=f"{len(test):,} test images",
+            budget=budget(model),
         )
-        return shares[0], shares[1 + RADII.index(1.5)]
+        return 100 * shares[0], 100 * shares[1 + RADII.index(1.5)]
 
-    print_row(
-        "start", "radius", "seconds", "clean (%)", *(f"proved at {r}" for r in RADII), header=True
-    )
     curve = {r: measure(anasyn.Atlas(radius=r, updates=updates)) for r in (0, 0.5, 1, 1.6)}
     measure(anasyn.Atlas(updates=0))
     for count in (0, updates):
@@ -47,7 +46,7 @@ def main(updates: int = 400, out: Path = Path("docs/pictures/trade-off.png")) ->
     axes.set(xlabel="clean accuracy (%)", ylabel="proved accuracy at L2 1.5 (%)")
     axes.margins(0.15)
     axes.grid(alpha=0.3)
-    save_figure(figure, out)
+    save_figure(figure, PICTURES / "trade-off.png")
 
 
 if __name__ == "__main__":

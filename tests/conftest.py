@@ -1,9 +1,11 @@
 import functools
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import anasyn
 from anasyn import ABS, EABS, Atlas, Code, Latent, Tree
@@ -11,6 +13,8 @@ from anasyn.cli.app import main
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
+OLD = ROOT / "tests" / "models"
+"""Files that earlier releases saved."""
 NAMES = np.array(["bar", "dot", "frame", "post"])
 
 SMALL = {"updates": 100, "latent_size": 3, "bank": 60, "learning_rate": 0.01, "augment": 0.5}
@@ -24,7 +28,7 @@ METHODS = {
     "eabs-separate": EABS(**SMALL, shared_encoder=False, variances=True),
     "tree": Tree(**SMALL),
     "code": Code(**SMALL, codebook="similar", decoding="hamming"),
-    "latent": Latent(**SMALL | {"latent_size": 6}),
+    "latent": Latent(**SMALL | {"latent_size": 6}, steps=8),
     "atlas": Atlas(updates=30),
     "atlas-photo": Atlas(updates=30, likelihood="photo"),
 }
@@ -44,6 +48,15 @@ def shapes(per_class=12, classes=4, channels=1, height=8, width=10, seed=0):
     return (ink[targets, None] * strength + noise).clip(0, 1).astype(np.float32), NAMES[targets]
 
 
+def write_pictures(folder, images, labels):
+    """Grey images as PNG files, in a folder for each class."""
+    files = [folder / label / f"{number}.png" for number, label in enumerate(labels)]
+    for file, image in zip(files, images, strict=True):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray((255 * image[0]).astype(np.uint8)).save(file)
+    return files
+
+
 def examples_in(page, language):
     """The code blocks of the README or of a page of the manual."""
     text = (ROOT / page if page == "README.md" else ROOT / "docs" / page).read_text("utf-8")
@@ -53,6 +66,13 @@ def examples_in(page, language):
 @functools.cache
 def trained(name):
     return anasyn.fit(*shapes(), METHODS[name], progress=False)
+
+
+def changed(model, **constants):
+    """The same weights under other constants."""
+    saved = model.saved()
+    blueprint = replace(saved.blueprint, constants={**saved.blueprint.constants, **constants})
+    return anasyn.Classifier(replace(saved, blueprint=blueprint), model.device)
 
 
 @pytest.fixture(params=METHODS)

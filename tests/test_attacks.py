@@ -12,10 +12,10 @@ from torch import nn
 import anasyn
 from anasyn import Preset, Threat
 from anasyn.data.images import Shape
+from anasyn.robustness.gradient_attacks import fixed_radius
 from anasyn.robustness.norms import NORMS
-from anasyn.robustness.presets import PRESETS, _side_door
 from anasyn.robustness.verifier import ATTACKS, Verifier
-from anasyn.robustness.victim import Victim
+from anasyn.robustness.victim import ClassifierVictim
 
 BRIEF = Preset(steps=5, rivals=2, restarts=1, queries=20, checked=9, exhaustive=True)
 IMAGES, LABELS = shapes(2, seed=1)
@@ -68,10 +68,7 @@ def test_attacks_find_a_linear_classifiers_closest_example(norm, channels):
     radius = np.ceil(np.median(exact)) if norm == "l0" else np.median(exact)
     (result,) = anasyn.evaluate(module, images, labels, [f"{norm}:{radius}"]).attacks
     assert (result.distances >= exact - 1e-5).all()
-    # The rival is chosen at the threat's radius, and far beyond it another may be a little nearer.
-    near = exact <= 2 * radius  # the range of the reported curve
-    np.testing.assert_allclose(result.distances[near], exact[near], rtol=0.02, atol=1e-3)
-    np.testing.assert_allclose(result.distances, exact, rtol=0.1, atol=1e-3)
+    np.testing.assert_allclose(result.distances, exact, rtol=0.02, atol=1e-3)
     assert result.robust.tolist() == (exact > radius).tolist()
     assert not result.flagged
 
@@ -125,11 +122,11 @@ def test_a_search_that_is_too_small_is_flagged():
 
 def test_the_unrolled_gradient_is_the_true_derivative_of_a_short_search():
     model = trained("abs").with_search(steps=1, bank=2)
-    victim, x = Victim(model, model.shape, 9), torch.from_numpy(IMAGES).flatten(1)
-    targets, rivals = torch.arange(8) % 4, (torch.arange(8) + 1) % 4
-    plain, unrolled = (victim.gradients(x, targets, rivals, unrolled=u)[1] for u in (False, True))
+    victim, x = ClassifierVictim(model, 9), torch.from_numpy(IMAGES).flatten(1)
+    class_ids, rivals = torch.arange(8) % 4, (torch.arange(8) + 1) % 4
+    plain, unrolled = (victim.margin(class_ids, rivals, unrolled=u)(x)[1] for u in (False, True))
     direction = nn.functional.normalize(unrolled - plain)
-    up, down = (victim.gradients(x + h * direction, targets, rivals)[0] for h in (0.01, -0.01))
+    up, down = (victim.margin(class_ids, rivals)(x + h * direction)[0] for h in (0.01, -0.01))
     errors = [
         ((up - down) / 0.02 - (g * direction).sum(1)).abs().median() for g in (plain, unrolled)
     ]
@@ -191,35 +188,38 @@ def test_foolbox_and_autoattack_run_on_each_model_unwrapped(model):
 
 
 @pytest.mark.parametrize("name", ["tree", "code"])
-def test_trees_and_codes_fall_to_duels_and_not_inside_their_estimates(name):
+def test_trees_and_codes_fall_to_pgd_and_not_inside_their_estimates(name):
     (result,) = anasyn.evaluate(trained(name), IMAGES, LABELS, ["l2:3"]).attacks
     assert set(result.broken_by) == {"pgd"}
     assert (result.estimates > 0).all()
     assert (result.distances > result.estimates).all()
 
 
-@pytest.mark.parametrize(("name", "door"), [("eabs", "shortlist pgd"), ("latent", "encoder pgd")])
-def test_a_side_door_misleads_the_search(name, door):
+@pytest.mark.parametrize(("name", "attack"), [("eabs", "shortlist pgd"), ("latent", "encoder pgd")])
+def test_an_attack_on_the_search_misleads_it(name, attack):
     """With no descent and no bank to speak of, the start alone decides."""
     changes = {"bank": 1, "starts": 1} if name == "latent" else {"shortlist": 1}
-    model = trained(name).with_search(steps=0, **changes)
-    x, targets = torch.from_numpy(IMAGES).flatten(1), torch.arange(8) % 4
-    verifier = Verifier(Victim(model, model.shape, 8), Threat("l2", 3), x, targets, list(range(8)))
-    margin = model.side_doors()[door]
-    _side_door(verifier, PRESETS["quick"], door, margin, (targets + 1) % 4)
-    assert (margin(x, targets, (targets + 1) % 4) > 0).all()
-    assert {ATTACKS[number] for number in verifier.findings.broken_by} == {door}
+    victim = ClassifierVictim(trained(name).with_search(steps=0, **changes), 8)
+    x, class_ids = torch.from_numpy(IMAGES).flatten(1), torch.arange(8) % 4
+    verifier = Verifier(victim, Threat("l2", 3), x, class_ids, list(range(8)))
+    margin = victim.batched(
+        victim.pipeline.search_attack_losses()[attack], class_ids, (class_ids + 1) % 4
+    )
+    _, points = fixed_radius(verifier, attack, torch.arange(8), margin, x, 20)
+    fixed_radius(verifier, attack, torch.arange(8), victim.margin(class_ids, None), points, 20)
+    assert (margin(x)[0] > 0).all()
+    assert {ATTACKS[number] for number in verifier.findings.broken_by} == {attack}
 
 
-def test_a_duel_is_won_only_by_a_rival_that_is_on_the_shortlist():
+def test_a_margin_is_won_only_by_a_rival_that_is_on_the_shortlist():
     model = trained("eabs").with_search(shortlist=1, bank=2)
     images, _ = shapes(25, seed=2)
     x = torch.from_numpy((images + np.roll(images, 1, axis=0)) / 2).flatten(1)
-    answers = model.energies(x).values.argmin(1)
-    rivals = model.with_search(shortlist="all").energies(x).values.argmin(1)
+    answers = model.pipeline(x).values.argmin(1)
+    rivals = model.with_search(shortlist="all").pipeline(x).values.argmin(1)
     x, answers, rivals = (part[answers != rivals] for part in (x, answers, rivals))
     assert len(x)
-    assert (model.duel(x, answers, rivals).margins > 0).all()
+    assert (model.pipeline.margin(x, answers, rivals) > 0).all()
 
 
 def test_a_targeted_attack_reaches_a_class_that_a_tree_did_not_search():
@@ -235,9 +235,9 @@ def test_a_targeted_attack_reaches_a_class_that_a_tree_did_not_search():
 
 def test_the_unrolled_gradient_runs_through_a_warp():
     model = trained("eabs-photo")
-    x, targets = torch.from_numpy(IMAGES).flatten(1), torch.arange(8) % 4
-    victim = Victim(model, model.shape, 8)
+    x, class_ids = torch.from_numpy(IMAGES).flatten(1), torch.arange(8) % 4
+    victim = ClassifierVictim(model, 8)
     plain, unrolled = (
-        victim.gradients(x, targets, 3 - targets, unrolled=u)[1] for u in (False, True)
+        victim.margin(class_ids, 3 - class_ids, unrolled=u)(x)[1] for u in (False, True)
     )
     assert nn.functional.cosine_similarity(plain, unrolled).median() > 0.8

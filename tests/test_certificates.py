@@ -11,33 +11,53 @@ from PIL import Image
 
 import anasyn
 from anasyn import AnasynError, Atlas, Preset
-from anasyn.classifiers.atlas import AtlasClassifier
+from anasyn.classifiers.files import SavedModel
 from anasyn.data.images import Shape
-from anasyn.generators.charts import Charts
+from anasyn.proofs.prover import Prover
+from anasyn.specs import Blueprint
 
 ORDERS = {"l1": 1, "l2": 2, "linf": np.inf}
-KINDS = ["plain", "zero tangents", "equal charts", "long parallel tangents", "same centres", "flat"]
+KINDS = ["plain", "zero tangents", "equal charts", "long parallel tangents", "same centres"]
+KINDS += ["flat", "photo"]
 IMAGES, LABELS = shapes(2, seed=1)
 
 
 def random_atlas(seed, kind="plain", pixels=2, classes=3, each=2, rank=2):
     rng = torch.Generator().manual_seed(seed)
-    dimensions = pixels - (kind == "flat")
-    charts = Charts(classes, each, rank, dimensions, pixels).requires_grad_(False)
-    for tensor, scale in zip(charts.state_dict().values(), (0.3, 1.5, 0.02, 0.1, 1), strict=True):
-        tensor[:] = scale * torch.randn(tensor.shape, generator=rng)
-    charts.mean += 0.5
+    count, dimensions = classes * each, pixels - (kind == "flat")
+    sizes = (
+        (count, dimensions),
+        (count, rank, dimensions),
+        (count,),
+        (pixels,),
+        (pixels, dimensions),
+    )
+    centres, tangents, offsets, mean, axes = (
+        scale * torch.randn(size, generator=rng)
+        for size, scale in zip(sizes, (0.3, 1.5, 0.02, 0.1, 1), strict=True)
+    )
     if kind == "zero tangents":
-        charts.tangents[::2] = 0
+        tangents[::2] = 0
     elif kind == "equal charts":
-        for tensor in charts.parameters():
+        for tensor in (centres, tangents, offsets):
             tensor[each] = tensor[0]
     elif kind == "long parallel tangents":
-        charts.tangents[:] = 3e4 * charts.tangents[:, :1] + 0.1 * charts.tangents
+        tangents = 3e4 * tangents[:, :1] + 0.1 * tangents
     elif kind == "same centres":
-        charts.centres[:] = 0
-    config = Atlas(charts=each, rank=rank, dimensions=dimensions)
-    return AtlasClassifier(config, np.arange(classes), Shape(1, 1, pixels), charts)
+        centres[:] = 0
+    elif kind == "photo":
+        centres[:], offsets[:], mean[:] = 0, 0, 0
+    weights = {"charts.centres": centres, "charts.tangents": tangents, "charts.offsets": offsets}
+    weights |= {"lens.mean": mean + 0.5, "lens.axes": axes}
+    likelihood = "photo" if kind == "photo" else "pixels"
+    config = Atlas(charts=each, rank=rank, dimensions=dimensions, likelihood=likelihood)
+    blueprint = Blueprint(config, {}, np.arange(classes), Shape(1, 1, pixels))
+    return anasyn.Classifier(SavedModel(blueprint, weights, {}), torch.device("cpu"))
+
+
+def exact(model):
+    atlas = model.pipeline.solved[torch.float64]
+    return atlas.lens.mean, atlas.lens.axes, atlas.charts
 
 
 def as_images(points):
@@ -46,12 +66,12 @@ def as_images(points):
 
 def test_energies_are_the_minimum_over_latents():
     model = random_atlas(0, "flat", pixels=6)
-    charts, image = model.charts, torch.linspace(0, 1, 6).double()
+    charts, image = model.pipeline.charts, torch.linspace(0, 1, 6).double()
     energies = []
     for centre, tangents, offset in zip(*charts.parameters(), strict=True):
-        basis = charts.basis()
+        mean, basis, _ = exact(model)
         system = torch.cat([basis @ tangents.double().T, torch.eye(2)])
-        target = torch.cat([image - charts.mean - basis @ centre.double(), torch.zeros(2)])
+        target = torch.cat([image - mean - basis @ centre.double(), torch.zeros(2)])
         latent = torch.linalg.lstsq(system, target).solution
         energies.append((system @ latent - target).square().sum() + offset)
     expected = torch.stack(energies).view(3, 2).amin(1)
@@ -84,7 +104,7 @@ def test_no_point_of_a_fine_grid_inside_a_radius_gets_another_answer(kind, pixel
 def test_with_one_chart_a_class_the_radius_is_nearly_the_exact_distance(seed):
     model = random_atlas(seed, pixels=12, classes=2, each=1, rank=4)
     images = np.random.default_rng(seed).uniform(-0.5, 1.5, (6, 12)).clip(0, 1).astype(np.float32)
-    mean, basis, solved = model.exact
+    mean, basis, solved = exact(model)
 
     def margin(point):
         own, other = solved.energies_of(torch.arange(2), (torch.tensor(point) - mean) @ basis)
@@ -117,11 +137,11 @@ def near_the_boundary(model):
         torch.from_numpy(IMAGES).double(),
         torch.from_numpy(np.roll(IMAGES, 1, 0)).double(),
     )
-    mean, basis, solved = model.exact
+    mean, basis, solved = exact(model)
 
     def answers(images):
         points = (images.flatten(1) - mean) @ basis
-        return solved.energies(points, solved.along(points)).argmin(0) // model.charts.each
+        return solved.scores(points, solved.along(points)).argmin(0) // solved.each
 
     first = answers(inner)
     for _ in range(40):
@@ -159,9 +179,7 @@ def test_no_attack_of_ours_or_autoattacks_lands_inside_a_radius(attack):
 
 
 def test_a_false_certificate_would_be_reported(monkeypatch):
-    monkeypatch.setattr(
-        AtlasClassifier, "certify", lambda _, images, norm: np.full(len(images), 9.0)
-    )
+    monkeypatch.setattr(Prover, "radii", lambda _, images, norm: torch.full((len(images),), 9.0))
     (result,) = anasyn.evaluate(trained("atlas"), IMAGES, LABELS, ["l2:1"]).attacks
     assert [check.name for check in result.checks if check.flagged] == ["inside_certificates"]
 
@@ -191,7 +209,7 @@ def test_an_atlas_from_a_models_decoders(tmp_path):
     config = Atlas(start=str(tmp_path / "eabs"), updates=0)
     model, clusters = (anasyn.fit(*shapes(), c) for c in (config, Atlas(updates=0)))
     assert model.predict(IMAGES).tolist() == LABELS.tolist()
-    assert not model.charts.centres.allclose(clusters.charts.centres, atol=0.01)
+    assert not model.pipeline.charts.centres.allclose(clusters.pipeline.charts.centres, atol=0.01)
     with pytest.raises(AnasynError, match="same classes and image size"):
         anasyn.fit(*shapes(classes=3), config)
 

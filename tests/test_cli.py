@@ -58,7 +58,7 @@ def test_names_stay_text(run, folder):
     assert "[bold]x:smile:.png" in out
     assert "\x1b" not in out
     run("predict", "model", *names, "--out", "out.csv")
-    with (folder / "out.csv").open(encoding="utf-8-sig") as file:
+    with (folder / "out.csv").open(encoding="utf-8") as file:
         assert [row["file"] for row in csv.DictReader(file)] == ["'=SUM(1).png", *names[1:]]
 
 
@@ -86,7 +86,7 @@ def test_compare(run, folder, monkeypatch):
     assert "100.0% ± 0.0" in out
     assert (summary["images"], summary["attacks"][0]["images"]) == (12, 4)
     first, second = (anasyn.load(f"runs/abs-seed{seed}.safetensors") for seed in (0, 1))
-    assert first.calibration != second.calibration
+    assert first.rejector.threshold != second.rejector.threshold
 
 
 @pytest.mark.parametrize(

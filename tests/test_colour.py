@@ -7,6 +7,7 @@ import anasyn
 from anasyn import EABS, AnasynError, Atlas, Code, Latent, Tree
 from anasyn.data.images import Shape
 from anasyn.generators.likelihoods import FreeGain, Photo
+from anasyn.specs import LikelihoodSpec
 from anasyn.training import loop
 
 
@@ -21,7 +22,10 @@ def photographs(per_class, seed=0, side=12):
 
 @pytest.mark.parametrize("kind", [FreeGain, Photo])
 def test_the_gain_is_the_least_squares_one(kind):
-    likelihood, rng = kind(Shape(3, 6, 5)), torch.Generator().manual_seed(0)
+    likelihood, rng = (
+        kind(LikelihoodSpec(likelihood="photo"), Shape(3, 6, 5)),
+        torch.Generator().manual_seed(0),
+    )
     targets = likelihood.targets(torch.rand(90, generator=rng))
     drawing = torch.rand(likelihood.drawn.pixels, generator=rng)
     planes = targets.view(likelihood.planes, -1).T

@@ -82,6 +82,42 @@ def test_logits_are_finite_and_their_argmax_is_the_prediction(model):
     np.testing.assert_allclose(result.probabilities.sum(1), 1, rtol=1e-5)
 
 
+def test_the_most_probable_class_is_the_prediction_even_for_noise(model):
+    result = model.classify(np.random.default_rng(0).random((30, 8, 10)).round())
+    assert (model.classes[result.probabilities.argmax(1)] == result.labels).all()
+
+
+@pytest.mark.parametrize("name", ["eabs-photo", "abs-binary", "atlas", "atlas-photo"])
+def test_a_state_dict_brings_all_of_another_model(name):
+    other = anasyn.fit(*shapes(seed=2), replace(METHODS[name], updates=2), progress=False)
+    model = trained(name)
+    other = anasyn.Classifier(replace(model.saved(), weights=other.saved().weights), model.device)
+    other.seen, other.rejector.temperature[...] = None, 9
+    other.load_state_dict(model.state_dict())
+    assert other(X).equal(model(X))
+    assert other.saved().to_bytes() == model.saved().to_bytes()
+
+
+@pytest.mark.parametrize("name", ["eabs-photo", "abs-paper", "latent", "tree", "atlas-photo"])
+def test_no_precision_of_the_user_changes_a_model(name, request, tmp_path):
+    def answers(model):
+        x = X.clone().requires_grad_()
+        (gradient,) = torch.autograd.grad((logits := model(x))[:, 0].sum(), x)
+        picture = model.explain(IMAGES[:1])[0].reconstructions[0].picture
+        return logits.tolist(), gradient.tolist(), picture.tolist(), len(model.samples(1))
+
+    trained(name).save(tmp_path / "model")
+    expected, model = answers(trained(name)), anasyn.load(tmp_path / "model")
+    assert answers(model.half()) == answers(model.double()) == expected
+    with torch.inference_mode():
+        model.to("cpu")
+    assert answers(model) == expected
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.set_default_dtype(torch.float64)
+    assert answers(anasyn.load(tmp_path / "model")) == expected
+    assert len(anasyn.fit(IMAGES, LABELS, replace(METHODS[name], updates=1)).predict(X)) == len(X)
+
+
 @pytest.mark.parametrize("rank", [1, 3])
 def test_a_small_step_along_the_gradient_lowers_the_margin_to_any_class(model, rank):
     x = X.clone().requires_grad_()
@@ -107,9 +143,9 @@ def test_any_classes_colours_and_sizes(name, classes, channels, size):
 
 
 def test_predict_works_through_bounded_batches(model, monkeypatch):
-    expected, sizes, energies = model.predict(IMAGES), [], model.energies
-    monkeypatch.setattr(model, "VALUES_AT_ONCE", 5 * model.shape.pixels)
-    monkeypatch.setattr(model, "energies", lambda x: sizes.append(len(x)) or energies(x))
+    expected, sizes, energies = model.predict(IMAGES), [], model.pipeline.forward
+    monkeypatch.setattr(model.pipeline, "values_at_once", 5 * model.shape.pixels)
+    monkeypatch.setattr(model.pipeline, "forward", lambda x: sizes.append(len(x)) or energies(x))
     assert model.predict(IMAGES).tolist() == expected.tolist()
     assert sizes == [5, 5, 5, 1]
 
@@ -118,7 +154,7 @@ def test_saving_and_loading_changes_nothing(model, tmp_path):
     model.save(tmp_path / "model.safetensors")
     loaded = anasyn.load(tmp_path / "model.safetensors")
     assert loaded(X).equal(model(X))
-    assert (loaded.config, loaded.calibration) == (model.config, model.calibration)
+    assert (loaded.config, loaded.saved().calibration) == (model.config, model.saved().calibration)
     np.testing.assert_array_equal(loaded.classes, model.classes, strict=True)
     assert [path.name for path in tmp_path.iterdir()] == ["model.safetensors"]
 
@@ -136,7 +172,7 @@ def test_an_explanation_shows_the_drawing_that_won(model):
     for row, explanation in enumerate(model.explain(IMAGES, leading=2)):
         winner, rival = explanation.reconstructions
         assert winner.classes == [explanation.label] == [result.labels[row]]
-        assert winner.energy == pytest.approx(result.energies[row].min(), rel=1e-3)
+        assert winner.energy == pytest.approx(result.energies[row].min(), rel=1e-5)
         assert winner.picture.shape == model.shape
         assert rival.classes != winner.classes
     errors = [

@@ -5,6 +5,7 @@ import http.server
 import shutil
 import tarfile
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -132,6 +133,7 @@ def server(tmp_path, monkeypatch):
                 named.DOWNLOADS, name, (f"http://127.0.0.1:{httpd.server_port}/", sums)
             )
         monkeypatch.setenv("ANASYN_DATA", str(tmp_path / "cache"))
+        monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between tries
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield served
         httpd.shutdown()
@@ -143,6 +145,14 @@ def test_mnist_is_downloaded_once(server, tmp_path):
         path.unlink()
     assert_is_the_set(load_data("mnist"))
     assert len(list((tmp_path / "cache" / "mnist").iterdir())) == 4
+
+
+def test_a_download_that_fails_once_is_tried_again(server, monkeypatch):
+    path = server / "train-images-idx3-ubyte.gz"
+    content = path.read_bytes()
+    path.write_bytes(content[:50])
+    monkeypatch.setattr(time, "sleep", lambda seconds: path.write_bytes(content))
+    assert_is_the_set(load_data("mnist"))
 
 
 def test_fashion_mnist_has_its_class_names(server):
@@ -189,7 +199,7 @@ def test_an_archive_past_the_limit_is_refused_unread(tmp_path, monkeypatch):
     write_idx(tmp_path / "idx")
     np.savez_compressed(tmp_path / "set.npz", x=IMAGES, y=LABELS)
     shutil.copy(tmp_path / "set.npz", tmp_path / "set.zip")
-    monkeypatch.setattr(images, "MOST_BYTES", 1000)
+    monkeypatch.setattr(images, "MAX_BYTES", 1000)
     for name in ("idx", "set.npz", "set.zip"):
         with pytest.raises(AnasynError, match="unpacks to"):
             load_data(tmp_path / name)

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from conftest import examples_in, shapes, trained
+from conftest import ROOT, examples_in, shapes, trained
 from PIL import Image
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -21,21 +21,21 @@ IMAGES, LABELS = shapes(6, height=8, width=8)
 
 
 @pytest.mark.parametrize("name", ["atlas", "atlas-photo"])
-@pytest.mark.parametrize("count", [1, 2, 9])
-def test_onnx_gives_what_classify_gives(name, count, tmp_path):
+def test_onnx_gives_what_classify_gives(name, tmp_path):
     onnxruntime, model = pytest.importorskip("onnxruntime"), trained(name)
     anasyn.export(model, tmp_path / "model.onnx")
-    images = shapes(3, seed=1)[0][:count]
-    images[1::4] = np.indices((8, 10)).sum(0) % 2
-    session, result = onnxruntime.InferenceSession(tmp_path / "model.onnx"), model.classify(images)
-    labels, probabilities, rejected, energies = session.run(None, {"images": images})
-    assert (labels.tolist(), rejected.tolist()) == (
-        result.labels.tolist(),
-        result.rejected.tolist(),
-    )
-    assert rejected.any() == (count > 1)
-    np.testing.assert_allclose(probabilities, result.probabilities, atol=1e-4)
-    np.testing.assert_allclose(energies, result.energies, rtol=1e-4)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    assert str(ROOT).encode() not in (tmp_path / "model.onnx").read_bytes()
+    for count in (1, 2, 9):
+        images = shapes(3, seed=1)[0][:count]
+        images[1::4] = np.indices((8, 10)).sum(0) % 2
+        labels, probabilities, rejected, energies = session.run(None, {"images": images})
+        result = model.classify(images)
+        assert labels.tolist() == result.labels.tolist()
+        assert rejected.tolist() == result.rejected.tolist()
+        assert rejected.any() == (count > 1)
+        np.testing.assert_allclose(probabilities, result.probabilities, atol=1e-4)
+        np.testing.assert_allclose(energies, result.energies, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("channels", "names"), [(1, [7, 3, -1, 0]), (3, ["é", "b c", '"', "猫"])])
@@ -49,9 +49,9 @@ def test_the_documented_snippet_matches_predict_without_torch(channels, names, r
         exif = Image.Exif()
         exif[0x0112] = [1, 6, 3][number]
         picture = Image.fromarray((255 * image).astype(np.uint8).transpose(1, 2, 0).squeeze())
-        picture.resize((90, 70)).convert("RGB").rotate(90 * number, expand=True).save(
-            file, exif=exif
-        )
+        picture.resize([(30, 70), (90, 70)][number > 0]).convert("RGB").rotate(
+            90 * number, expand=True
+        ).save(file, exif=exif)
     (snippet,) = (code for code in examples_in("your-data.md", "python") if "onnxruntime" in code)
     script = "import sys; sys.modules['torch'] = None\n" + snippet
     command = [sys.executable, "-X", "utf8", "-c", script, *files]
@@ -72,6 +72,9 @@ def test_the_estimator_in_a_pipeline_on_flat_rows_of_any_scale():
     assert estimator.classes_[estimator.predict_proba(rows).argmax(1)].tolist() == LABELS.tolist()
     with pytest.raises(AnasynError, match="another scale"):
         estimator.predict(16 * rows)
+    levels = (255 * IMAGES).astype(np.uint8)
+    with pytest.raises(AnasynError, match="another scale"):
+        clone(estimator).fit(levels, LABELS).predict(levels / 255)
     with pytest.raises(AnasynError, match="image_shape"):
         estimator.fit(rows[:, :60], LABELS)
 

@@ -13,18 +13,18 @@ import anasyn
 # The command line, with small blocks and batches, and a record of which process writes.
 WORKER = """
 import os, signal, sys
-from anasyn.classifiers.base import Classifier
 from anasyn.cli.app import main
+from anasyn.pipelines.base import Pipeline
 from anasyn.robustness import campaign
 from anasyn.training import checkpoints
-campaign.BLOCK, Classifier.VALUES_AT_ONCE, checkpoints.SECONDS_BETWEEN_SAVES = 3, 240, 0
+campaign.BLOCK, Pipeline.values_at_once, checkpoints.SECONDS_BETWEEN_SAVES = 3, 240, 0
 rank = os.environ.get("RANK", "0")
 os.fsync = lambda file: open(f"written-by-{rank}", "w").close()
 save = checkpoints.Checkpoint.save_if_due
-def save_or_die(self, network, optimiser, rounds):
+def save_or_die(self, network, optimiser, rounds, last):
     if os.path.exists("doom") and rank == "1" and rounds == 2:
         os.kill(os.getpid(), signal.SIGKILL)
-    save(self, network, optimiser, rounds)
+    save(self, network, optimiser, rounds, last=last)
 checkpoints.Checkpoint.save_if_due = save_or_die
 main(sys.argv[1:])
 """
@@ -32,9 +32,9 @@ TORCHRUN = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d"
 LOOPBACK = "--rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
 
 
-def launch(folder, command, *, team=True):
+def launch(folder, command, *, together=True):
     (folder / "worker.py").write_text(WORKER)
-    launcher = f"{TORCHRUN} {LOOPBACK}".split() if team else []
+    launcher = f"{TORCHRUN} {LOOPBACK}".split() if together else []
     interface = "lo0" if sys.platform == "darwin" else "lo"
     environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": interface}
     arguments = [sys.executable, *launcher, "worker.py", *command.split()]
@@ -46,13 +46,13 @@ def launch(folder, command, *, team=True):
 def test_evaluation_is_exactly_the_single_process_one(shapes_file, tmp_path):
     trained("eabs").with_search(steps=0).save(tmp_path / "model")
     command = "evaluate model shapes.npz --limit 7 --attack l2:1.6 --json --out"
-    alone, together = (
-        json.loads(launch(tmp_path, f"{command} {team}", team=team).stdout)
-        for team in (False, True)
+    alone, shared = (
+        json.loads(launch(tmp_path, f"{command} {together}", together=together).stdout)
+        for together in (False, True)
     )
     assert alone["images"] == 7
-    assert alone | {"images_per_second": 0} == together | {"images_per_second": 0}
-    first, second = (np.load(tmp_path / str(team) / "l2-1.6.npz") for team in (False, True))
+    assert alone | {"images_per_second": 0} == shared | {"images_per_second": 0}
+    first, second = (np.load(tmp_path / str(together) / "l2-1.6.npz") for together in (False, True))
     for name in first:
         np.testing.assert_array_equal(first[name], second[name])
     assert [path.name for path in tmp_path.glob("written-by-*")] == ["written-by-0"]

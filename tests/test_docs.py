@@ -2,11 +2,10 @@
 
 import re
 import shlex
+from dataclasses import replace
 
-import numpy as np
 import pytest
-from conftest import ROOT, examples_in, shapes
-from PIL import Image
+from conftest import ROOT, examples_in, shapes, write_pictures
 
 from anasyn.training import atlas, autoencoders, loop
 
@@ -16,16 +15,13 @@ PAGES = ["README.md", *sorted(path.name for path in (ROOT / "docs").glob("*.md")
 @pytest.fixture
 def workplace(tmp_path, monkeypatch):
     """The files that the examples name."""
-    for number, (image, label) in enumerate(zip(*shapes(), strict=True)):
-        picture = Image.fromarray((255 * image[0]).astype(np.uint8))
-        (tmp_path / "pictures" / label).mkdir(parents=True, exist_ok=True)
-        picture.save(tmp_path / "pictures" / label / f"{number}.png")
+    *_, last = write_pictures(tmp_path / "pictures", *shapes())
     (tmp_path / "new").mkdir()
-    picture.save(tmp_path / "new" / "first.png")
+    (tmp_path / "new" / "first.png").write_bytes(last.read_bytes())
     monkeypatch.chdir(tmp_path)
     for module in (atlas, autoencoders):
         monkeypatch.setattr(
-            module, "optimise", lambda *a, **k: loop.optimise(*a, **k | {"updates": 3})
+            module, "optimise", lambda *a: loop.optimise(*a[:3], replace(a[3], updates=3))
         )
 
 

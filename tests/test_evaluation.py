@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
-import scipy.stats
 import torch
 from conftest import shapes, trained
 from test_attacks import linear_problem
 
 import anasyn
 from anasyn import AnasynError, Preset, Threat
+from anasyn.data.images import Shape
 from anasyn.robustness import campaign
+from anasyn.robustness.adapter import Adapter
 from anasyn.robustness.results import wilson_interval
 from anasyn.robustness.verifier import Verifier
 from anasyn.robustness.victim import Victim
@@ -30,14 +31,14 @@ def test_a_bad_threat_is_shown_the_right_form(text):
         anasyn.evaluate(MODULE, IMAGES, LABELS, [text])
 
 
-@pytest.mark.parametrize(("right", "count"), [(0, 10), (7, 10), (850, 1000), (5, 5)])
-def test_the_interval_is_wilsons(right, count):
-    expected = scipy.stats.binomtest(right, count).proportion_ci(method="wilson")
-    assert wilson_interval(right / count, count) == pytest.approx(expected, abs=1e-6)
+def test_the_interval_is_wilsons():
+    """Newcombe (1998) gives this example."""
+    assert wilson_interval(81 / 263, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
 
 
 def test_the_verifier_believes_no_false_claim():
-    victim = Victim(torch.nn.Flatten(), anasyn.data.images.Shape(1, 1, 2), 9)
+    module = torch.nn.Flatten()
+    victim = Victim(module, Adapter(module, torch.ones(1, 1, 1, 2)), 2, Shape(1, 1, 2), 9)
     images = torch.tensor([[0.6, 0.4]]).repeat(6, 1)
     verifier = Verifier(victim, Threat("linf", 0.2), images, torch.zeros(6).long(), [0] * 6)
     claims = {

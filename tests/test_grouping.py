@@ -11,7 +11,8 @@ from anasyn.grouping import codes
 from anasyn.grouping.distances import Distances
 from anasyn.grouping.splits import clustered_split, exact_split, greedy_tree
 from anasyn.grouping.trees import grow, halves, leaves, list_nodes, read_tree
-from anasyn.robustness.accuracy import node_accuracies, paired_difference
+from anasyn.robustness.accuracy import node_accuracies
+from benchmarks.trees import paired_difference
 
 
 def blobs(classes, seed=0, centres=None):

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 import torch
@@ -40,7 +42,8 @@ def test_colour_channels_first_or_last():
     ("images", "shape", "message"),
     [
         (GREY.astype(float), None, "Divide by 255"),
-        (GREY / 255 - 0.5, None, r"\[0, 1\]"),
+        (GREY / 255 - 0.5, None, r"\[0, 1\].*normalised"),
+        (np.zeros((100, 60, 3)), Shape(3, 6, 9), "one colour image of another size"),
         (np.where(GREY > 99, np.nan, 0), None, "Image 0 contains NaN"),
         (np.where(GREY > 99, np.inf, 0), None, "inf"),
         (GREY.astype(int), None, "int64.*uint8"),
@@ -87,6 +90,41 @@ def test_ordinary_files_read_like_clean_ones(name, change, tmp_path):
     image, options = change(Image.fromarray(GREY[0]))
     image.save(tmp_path / name, **options)
     torch.testing.assert_close(to_unit(as_tensor(tmp_path / name)), EXPECTED[:1])
+
+
+def grey_tiff(path, content, bits, photometric):
+    """Two by two pixels, uncompressed."""
+    tags = {256: 2, 257: 2, 258: bits, 259: 1, 262: photometric, 273: 8, 278: 2, 279: len(content)}
+    entries = b"".join(struct.pack("<HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items())
+    head = b"II*\0" + struct.pack("<I", 8 + len(content))
+    path.write_bytes(head + content + struct.pack("<H", len(tags)) + entries + bytes(4))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("content", "bits", "photometric"),
+    [(bytes.fromhex("000555AAAFFF"), 12, 1), (struct.pack("<4H", 65535, 43690, 21845, 0), 16, 0)],
+)
+def test_a_tiff_is_read_as_its_tags_say(content, bits, photometric, tmp_path):
+    image = as_tensor(grey_tiff(tmp_path / "a.tif", content, bits, photometric))
+    np.testing.assert_allclose(image.flatten(), [0, 1 / 3, 2 / 3, 1], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels", "pages", "message"),
+    [
+        ("a.png", GREY[0].astype(np.uint16) * 16, 1, "more than 12"),
+        ("a.tif", GREY[0].astype(np.int32), 1, "32-bit"),
+        ("a.tif", GREY[0], 2, "several pages"),
+        ("a.gif", GREY[0], 2, "several pages"),
+        ("a.png", np.zeros((70_000, 1), np.uint8), 1, "65,535 pixels a side"),
+    ],
+)
+def test_a_picture_with_no_one_reading_is_refused(name, pixels, pages, message, tmp_path):
+    more = {"save_all": True, "append_images": [Image.fromarray(GREY[1])]} if pages > 1 else {}
+    Image.fromarray(pixels).save(tmp_path / name, **more)
+    with pytest.raises(AnasynError, match=message):
+        as_tensor(tmp_path / name)
 
 
 def test_bad_files_are_named(tmp_path):

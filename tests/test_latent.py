@@ -25,7 +25,7 @@ def test_a_spherical_code_keeps_its_separation_on_a_small_sphere(classes, dimens
 
 @pytest.mark.parametrize("regulariser", ["prior", "discriminator", "entropy"])
 def test_each_regulariser_has_the_right_gradient_from_any_origin(regulariser):
-    generator = trained("latent").with_search(regulariser=regulariser).generator
+    generator = trained("latent").with_search(regulariser=regulariser).pipeline.generator
     points = torch.randn(1, 9, 6, generator=torch.Generator().manual_seed(0)).requires_grad_()
     groups, targets = torch.tensor([1, 3]), torch.from_numpy(IMAGES[:9]).flatten(1)
     score = generator.energy(targets, groups)(points - generator.means[groups, None])
@@ -46,7 +46,9 @@ def test_the_number_of_descents_is_constant_and_the_encoder_is_not_needed():
 def test_the_search_overrules_an_encoder_that_is_wrong(monkeypatch):
     model = trained("latent").with_search()
     monkeypatch.setattr(
-        model.generator, "locate", lambda x: (model.generator.means[[0] * len(x)], None)
+        model.pipeline.generator,
+        "locate",
+        lambda x: (model.pipeline.generator.means[[0] * len(x)], None),
     )
     assert (model.predict(IMAGES) == LABELS).all()
 
@@ -54,11 +56,12 @@ def test_the_search_overrules_an_encoder_that_is_wrong(monkeypatch):
 def test_the_thesis_model_answers_with_the_region_where_its_descent_ends():
     model = anasyn.fit(*shapes(), Latent.paper(**SMALL | {"latent_size": 4}), progress=False)
     blends = torch.from_numpy((IMAGES + np.roll(IMAGES, 1, axis=0)) / 2)
-    found = model.search(blends.flatten(1))
-    (_, regions), generator = found.searched.nonzero().T, model.generator
+    found = model.pipeline.decision.search(model.pipeline.searcher, blends.flatten(1))
+    (_, regions), generator = found.searched.nonzero().T, model.pipeline.generator
     ends = found.states[found.searched] + generator.means[regions]
     assert torch.cdist(ends, generator.means).argmin(1).equal(regions)
     assert model(blends).argmax(1).equal(regions)
     # With the means this close, descents cross from one region to another.
     generator.means /= 8
+    model.pipeline.prepare()
     assert (model.predict(blends) != model.with_search(steps=0).predict(blends)).any()

@@ -1,17 +1,17 @@
-import json
 import os
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from conftest import shapes, trained
+from conftest import OLD, shapes, trained
 
 import anasyn
 from anasyn import AnasynError
 from anasyn.api.loading import SHIPPED
 from anasyn.configs import CONFIGS
 from anasyn.files import read_tensors, write_tensors
+from anasyn.specs import ChartsSpec, NetworkSpec, SearchSpec
 
 
 @pytest.fixture
@@ -21,29 +21,74 @@ def path(tmp_path):
 
 
 def test_the_header_describes_the_model(path):
-    with safetensors.safe_open(path, "pt") as file:
-        header = json.loads(file.metadata()["anasyn.model"])
-        assert all(name.startswith(("decoders.", "noise", "seen")) for name in file.keys())  # noqa: SIM118
-    assert (header["format"], header["method"]) == (2, "abs")
+    header, tensors = read_tensors(path, "model")
+    assert not any("encoders" in name for name in tensors)
+    assert (header["format"], header["method"]) == (3, "abs")
     assert None not in header["config"].values()
     assert header["classes"]["values"] == ["bar", "dot", "frame", "post"]
     assert header["shape"] == {"channels": 1, "height": 8, "width": 10}
 
 
+@pytest.mark.parametrize("name", ["eabs-photo", "latent", "atlas-photo"])
+def test_the_file_records_every_constant(name):
+    blueprint = trained(name).pipeline.blueprint
+    kinds = [ChartsSpec] if "atlas" in name else [NetworkSpec, SearchSpec]
+    needed = {name for kind in kinds for name in vars(blueprint.spec(kind))}
+    assert needed <= {*vars(blueprint.config), *blueprint.constants}
+    for old in OLD.glob(f"format-2/{name}*.safetensors"):
+        migrated = anasyn.load(old).pipeline.blueprint
+        unused = {"binary", "regulariser", "shallow_latent_size"}
+        assert needed - unused <= {*vars(migrated.config), *migrated.constants}
+
+
+@pytest.mark.parametrize("source", ["today's", "format 2"])
 @pytest.mark.parametrize(
-    ("change", "message"),
+    ("name", "place", "value", "message"),
     [
-        ({"format": 3}, "newer model format 3"),
-        ({"method": "future"}, "no method 'future'"),
-        ({"shape": {"channels": 3, "height": 8, "width": 10}}, "damaged"),
-        ({"calibration": None}, "damaged"),
+        ("abs", "format", 4, "newer model format 4"),
+        ("abs", "format", "3", "damaged"),
+        ("abs", "method", "future", "no method 'future'"),
+        ("abs", "shape.channels", 3, "damaged"),
+        ("abs", "shape.height", 10**6, "damaged"),
+        ("abs", "calibration", None, "damaged"),
+        ("abs", "calibration.temperature", 0, "temperature"),
+        ("abs", "calibration.temperature", float("nan"), "temperature"),
+        ("abs", "calibration.threshold", "high", "threshold"),
+        ("abs", "calibration.threshold", float("nan"), "threshold"),
+        ("abs", "calibration.scales", [1.0], "scales"),
+        ("abs", "calibration.scales", [1.0, -1.0, 1.0, 1.0], "scales"),
+        ("abs", "classes.values", ["a", "b", "a", "c"], "not distinct"),
+        ("abs", "classes.values", ["a", "b", 1, "c"], "one type"),
+        ("abs", "classes.values", ["a", "b", "c"], "damaged"),
+        ("abs", "classes.dtype", "|O", "dtype"),
+        ("abs", "preparation.resample", "NEAREST", "preparation"),
+        ("abs", "config.steps", 10**9, "steps"),
+        ("abs", "config.bank", 10**9, "past the limit"),
+        ("abs", "config.width", 10**9, "does not fit"),
+        ("abs", "config.latent_size", 10**9, "latent_size"),
+        ("abs", "config.prior_weight", None, "prior_weight"),
+        ("atlas", "config.charts", 10**9, "does not fit"),
     ],
 )
-def test_a_header_that_does_not_fit(path, change, message):
-    header, weights = read_tensors(path, "model")
-    write_tensors(path, "model", header | change, weights)
+def test_an_edited_header_is_refused(source, name, place, value, message, path):
+    trained(name).save(path)
+    header, weights = read_tensors(
+        path if source == "today's" else OLD / "format-2" / f"{name}.safetensors", "model"
+    )
+    *owners, key = place.split(".")
+    (header[owners[0]] if owners else header)[key] = value
+    write_tensors(path, "model", header, weights)
     with pytest.raises(AnasynError, match=rf"model\.safetensors.*{message}"):
         anasyn.load(path)
+
+
+def test_a_device_that_fails_is_not_called_a_damaged_file(path, monkeypatch):
+    def fail(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory.\nTried to allocate")
+
+    monkeypatch.setattr(anasyn.Classifier, "to", fail)
+    with pytest.raises(AnasynError, match=r"cannot run on meta \(CUDA out of memory.\)"):
+        anasyn.load(path, device="meta")
 
 
 @pytest.mark.parametrize("kept", [0, 5, 200, -1])
@@ -53,16 +98,27 @@ def test_a_truncated_file(path, kept):
         anasyn.load(path)
 
 
-@pytest.mark.parametrize("name", ["abs", "eabs-paper", "atlas"])
-def test_format_1_opens_whole(name, path):
-    """It lacks only these settings, the preparation and the fingerprints."""
-    trained(name).save(path)
-    header, weights = read_tensors(path, "model")
-    config = {k: v for k, v in header["config"].items() if k not in ("likelihood", "warp")}
-    del header["preparation"], weights["seen"]
-    write_tensors(path, "model", header | {"format": 1, "config": config}, weights)
-    images = torch.from_numpy(shapes(1)[0])
-    assert anasyn.load(path)(images).equal(trained(name)(images))
+@pytest.mark.parametrize(
+    "old", sorted(OLD.glob("*/*.safetensors")), ids=lambda old: f"{old.parent.name}-{old.stem}"
+)
+def test_a_released_models_file_gives_its_answers_still(old, path):
+    """The files and their answers were written by the releases themselves."""
+    answers = {
+        k.split("/")[1]: v
+        for k, v in np.load(old.with_name("answers.npz")).items()
+        if k.startswith(f"{old.stem}/")
+    }
+    anasyn.load(old).save(path)
+    for model in (anasyn.load(old), anasyn.load(path)):
+        images = shapes(2, channels=model.shape.channels, seed=1)[0]
+        images[-1] = np.indices((8, 10)).sum(0) % 2
+        result = model.classify(images)
+        np.testing.assert_allclose(result.energies, answers["energies"], rtol=1e-3, atol=2e-3)
+        np.testing.assert_allclose(result.probabilities, answers["probabilities"], atol=2e-3)
+        assert result.rejected.tolist() == answers["rejected"].tolist()
+        for norm in model.pipeline.certified_norms:
+            np.testing.assert_allclose(model.certify(images, norm), answers[norm], rtol=1e-5)
+        assert (model.seen is None) == (old.parent.name == "format-1")
 
 
 def test_other_files(path):

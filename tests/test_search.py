@@ -1,19 +1,42 @@
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
-from conftest import shapes, trained
+from conftest import changed, shapes, trained
 
 import anasyn
 from anasyn import ABS, EABS, AnasynError
 from anasyn.data.images import Shape
 from anasyn.generators.decoders import Decoders
 from anasyn.generators.generator import Generator
-from anasyn.search import searcher as searcher_module
+from anasyn.generators.warps import _resample_backward
 from anasyn.search.bank import Bank
 from anasyn.search.searcher import Searcher
 from anasyn.search.tiles import Pairs, map_tiles
+from anasyn.specs import Blueprint, NetworkSpec, SearchSpec
 
 SIZES = {"latent_size": 4, "width": 16, "bank": 200, "prior_weight": 0.7}
+LAYOUT = {"patch": 2, "feature_bias_rate": 1.0, "encoder_width": 16}
+LAYOUT |= dict.fromkeys(["shared_features", "shared_head", "shared_discriminator"], False)
+
+
+def specs(config):
+    config = replace(config, likelihood=config.likelihood or "pixels", warp=config.warp or 0)
+    blueprint = Blueprint(config, LAYOUT, None, None)
+    return blueprint.spec(NetworkSpec), blueprint.spec(SearchSpec)
+
+
+WORDS = [f"{number:06b}" for number in range(64)]
+
+
+def patterns(classes, each, seed=0):
+    """Noisy 8x8 images, in which the bits of a class's number light patches."""
+    labels = np.arange(classes * each) % classes
+    bits = (torch.from_numpy(labels)[:, None] >> torch.arange(16)) % 2
+    ink = bits.view(-1, 1, 4, 4).repeat_interleave(2, 2).repeat_interleave(2, 3)
+    return (0.2 + 0.6 * ink + 0.05 * normal(*ink.shape, seed=seed)).clamp(0, 1), labels
 
 
 def normal(*shape, seed=0):
@@ -33,9 +56,10 @@ class LinearDecoders(Decoders):
 def linear_search(config, tangents):
     """Search 5 images against 3 linear decoders. Returns the residuals at z = 0 too."""
     centres, images = normal(3, 100, seed=1) / 10, normal(5, 100, seed=2) / 4
-    generator = Generator(config, 3, Shape(1, 10, 10))
+    network, search = specs(config)
+    generator = Generator(network, 3, Shape(1, 10, 10))
     generator.decoders = LinearDecoders(tangents, centres)
-    searcher, pairs = Searcher(generator, config), Pairs.of(torch.arange(3).expand(5, 3))
+    searcher, pairs = Searcher(generator, search), Pairs.of(torch.arange(3).expand(5, 3))
     with torch.no_grad():
         energies, states = searcher.descend(images, pairs, searcher.starts(images, pairs))
     return energies.view(5, 3), states.view(5, 3, -1), images[:, None] - centres
@@ -70,7 +94,7 @@ def test_fitted_variances_are_the_exact_posteriors_of_a_linear_decoder():
 @pytest.mark.parametrize(("likelihood", "warp"), [("pixels", 0), ("gain", 0), ("photo", 3)])
 def test_hand_written_backward_matches_autograd(shape, decoder, variances, likelihood, warp):
     config = EABS(**SIZES, decoder=decoder, likelihood=likelihood, warp=warp)
-    generator = Generator(config, 3, shape, latent_sizes=torch.tensor([4, 4, 3])).eval()
+    generator = Generator(specs(config)[0], 3, shape, latent_sizes=[4, 4, 3]).eval()
     make = generator.variational_energy if variances else generator.energy
     energy = make(normal(2, 5, shape.pixels).sigmoid(), torch.tensor([2, 0]))
     states = normal(2, 5, 8 if variances else 4).requires_grad_()
@@ -80,7 +104,7 @@ def test_hand_written_backward_matches_autograd(shape, decoder, variances, likel
 
 
 def test_paper_decoders_are_the_authors_network():
-    decoders = Generator(ABS.paper(width=1), 2, Shape(1, 28, 28)).eval().decoders
+    decoders = Generator(specs(ABS.paper(width=1))[0], 2, Shape(1, 28, 28)).eval().decoders
     layers, latents = [], normal(2, 3, 8)
     for weight, sizes in zip(
         decoders.weights,
@@ -98,8 +122,9 @@ def test_paper_decoders_are_the_authors_network():
 @pytest.mark.parametrize(("name", "exact"), [("eabs", True), ("eabs", False), ("eabs-photo", True)])
 @torch.no_grad()
 def test_look_up_finds_the_best_entry(name, exact):
-    generator = trained(name).searcher.generator
-    bank, images = Bank(generator, 50, exact=exact), torch.from_numpy(shapes(2)[0]).flatten(1)
+    generator = trained(name).pipeline.generator
+    spec = replace(trained(name).pipeline.search_spec, bank=50, exact_bank=exact)
+    bank, images = Bank(generator, spec), torch.from_numpy(shapes(2)[0]).flatten(1)
     images = generator.likelihood.targets(images)
     entries = bank.latents.expand(4, -1, -1)
     table = torch.stack([generator.energy(x, torch.arange(4))(entries).energies for x in images])
@@ -171,10 +196,9 @@ def test_the_encoder_repairs_the_ranking_of_a_poor_bank(monkeypatch):
     model, (images, _) = trained("eabs").with_search(bank=1, steps=0), shapes(10, seed=3)
     blends = 0.53 * images + 0.47 * np.roll(images, 1, axis=0)
     expected, agreement = model.with_search(shortlist="all").predict(blends), []
-    monkeypatch.setattr(model, "LONGEST", 1)
     for share in (0, 1):
-        monkeypatch.setattr(model, "POOL_SHARE", share)
-        result = model.classify(blends)
+        monkeypatch.setattr(type(model.pipeline.decision), "RERANKED_SHARE", share)
+        result = changed(model, max_shortlist=1).classify(blends)
         assert (result.searches == 1).all()
         agreement.append((result.labels == expected).mean())
     assert agreement[0] < agreement[1]
@@ -192,38 +216,98 @@ def test_half_precision_keeps_the_labels_even_of_close_calls(name):
 @pytest.mark.parametrize("name", ["eabs-photo", "tree", "latent"])
 def test_the_descent_never_reads_a_value_back(name):
     """The meta device has no values, so anything that would make a host wait for a GPU fails."""
-    searcher = trained(name).with_search().searcher.to("meta")
+    searcher = trained(name).with_search().pipeline.to("meta").searcher
     with torch.device("meta"):
         targets, states = torch.zeros(2, 5, 80), torch.zeros(2, 5, searcher.generator.latent_size)
         energies, _ = searcher._descend_tiles(targets, torch.arange(2), states, states, None)
     assert energies.shape == (2, 5)
 
 
-def test_the_compiled_descent_is_one_graph_with_the_same_result(monkeypatch):
-    whole = torch.compile(Searcher._descend_tiles, backend="eager", fullgraph=True, dynamic=False)
-    monkeypatch.setattr(searcher_module, "_compiled", lambda device: whole)
-    model, x = trained("eabs").with_search(shortlist="all", steps=2), torch.tensor(shapes(3)[0][:9])
-    torch.testing.assert_close(model.with_search(compiled=True)(x), model(x), rtol=1e-3, atol=1e-3)
+def test_an_evaluation_compiles_the_descent_once_and_gets_the_same_result():
+    graphs = []
+    model, (images, labels) = trained("eabs").with_search(steps=1), shapes(3, seed=1)
+    brief = anasyn.Preset(steps=2, rivals=1, restarts=0, queries=2, checked=2, exhaustive=False)
+    with torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph):
+        compiled, plain = (
+            anasyn.evaluate(model.with_search(compiled=c), images, labels, ["l2:1"], preset=brief)
+            for c in (True, False)
+        )
+    assert len(graphs) == 1
+    np.testing.assert_allclose(compiled.confidences, plain.confidences, atol=1e-3)
+    assert compiled.attacks[0].robust.tolist() == plain.attacks[0].robust.tolist()
+
+
+def test_the_published_shared_latent_space_descends_in_half_precision():
+    model = anasyn.fit(*shapes(), anasyn.Latent.paper(updates=1, bank=8, steps=2, half=True))
+    assert np.isfinite(model.classify(shapes(1)[0]).energies).all()
+
+
+@pytest.mark.parametrize("name", ["eabs", "eabs-photo"])
+@pytest.mark.parametrize("contrast", [1, 0.01])
+def test_the_gradient_of_one_energy_is_the_true_one(name, contrast):
+    """Without a descent the latents stay put, so autograd through the decoder is exact."""
+    pipeline = trained(name).with_search(shortlist="all", steps=0, encoder=False).pipeline
+    x = (0.5 + contrast * (torch.from_numpy(shapes(1)[0]).flatten(1) - 0.5)).requires_grad_()
+    (ours,) = torch.autograd.grad(pipeline(x).values[:, 0].sum(), x)
+    targets, pairs = pipeline.likelihood.targets(x), Pairs.of(torch.zeros(4, 1).long())
+    energies, _ = pipeline.searcher.score(targets, pairs, pipeline.searcher.starts(targets, pairs))
+    torch.testing.assert_close(
+        ours, torch.autograd.grad(energies.sum(), x)[0], rtol=1e-3, atol=1e-3
+    )
+
+
+def test_our_backward_pass_of_a_warp_is_torchs():
+    canvas, gradient, grid = normal(2, 3, 4, 5), normal(2, 3, 4, 5, seed=1), normal(2, 4, 5, 2)
+    ours = _resample_backward(gradient, canvas, grid)
+    with torch.no_grad():
+        theirs = _resample_backward(gradient, canvas, grid)
+    torch.testing.assert_close((ours[0].view_as(canvas), ours[1].view_as(grid)), theirs)
+
+
+@pytest.mark.parametrize(("name", "setting"), [("eabs", "shortlist"), ("latent", "starts")])
+def test_the_larger_search_leaves_no_class_out(name, setting):
+    model = trained(name).with_search(**{setting: 1})
+    larger = model.with_search(**model.pipeline.larger_search(10))
+    assert larger.classify(shapes(1)[0]).searches.tolist() == [4] * 4
 
 
 @pytest.mark.parametrize(
-    "config",
+    ("config", "least"),
     [
-        ABS(updates=3, shortlist=2),
-        EABS(updates=3, shortlist=2),
-        anasyn.Tree(updates=3, splits="naive", bank=16),
-        anasyn.Code(updates=3, codebook=[f"{n:010b}" for n in range(1000)], bank=16, steps=1),
-        anasyn.Latent(updates=3, bank=16),
-        anasyn.Atlas(updates=3),
+        (EABS(updates=3, shortlist=2), 0),
+        (anasyn.Tree(updates=3, splits="naive", bank=16), 0),
+        (anasyn.Code(updates=3, codebook=[f"{n:010b}" for n in range(1000)], bank=16, steps=1), 0),
+        (anasyn.Latent(updates=3, bank=16), 0),
+        (anasyn.Atlas(updates=3), 0.95),
     ],
-    ids=lambda config: config.name,
+    ids=["eabs", "tree", "code", "latent", "atlas"],
 )
-def test_a_thousand_classes(config, tmp_path):
-    images = normal(2000, 8, 8).sigmoid()
-    model = anasyn.fit(images, np.arange(2000) % 1000, config, progress=False)
-    logits = model(images[:2, None])
-    assert logits.shape == (2, 1000)
+def test_a_thousand_classes_stay_small(config, least, tmp_path):
+    """Three updates teach a decoder nothing. The next test asks those for accuracy."""
+    images, labels = patterns(1000, 2)
+    model = anasyn.fit(images, labels, config, progress=False)
+    images, labels = patterns(1000, 1, seed=1)
+    logits = model(images[:40])
+    assert logits.shape == (40, 1000)
     assert logits.isfinite().all()
+    assert (logits.argmax(1).numpy() == labels[:40]).mean() >= least
     assert sum(buffer.nbytes for buffer in model.buffers()) < 20e6
     model.save(tmp_path / "model")
     assert (tmp_path / "model").stat().st_size < 20e6
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        ABS,
+        partial(anasyn.Tree, splits="naive"),
+        partial(anasyn.Code, codebook=WORDS),
+        anasyn.Latent,
+    ],
+    ids=["abs", "tree", "code", "latent"],
+)
+def test_more_classes_than_a_batch_has_tiles_are_learned(kind):
+    config = kind(updates=150, learning_rate=0.02, augment=0, discriminative=False, bank=30)
+    model = anasyn.fit(*patterns(64, 4), config, progress=False)
+    images, labels = patterns(64, 1, seed=1)
+    assert (model.predict(images) == labels).mean() > 0.5  # chance is 0.016

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from conftest import METHODS, shapes
 import anasyn
 from anasyn import ABS, EABS, AnasynError, Atlas
 from anasyn.grouping.groups import Grouping
+from anasyn.robustness.norms import L2
+from anasyn.robustness.pgd import differentiate, pgd
 from anasyn.training import checkpoints
 from anasyn.training.batches import Sampler, augment
 
@@ -23,6 +26,8 @@ STOPPED = """
 import os, signal, sys
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 from anasyn.cli.app import main
+from anasyn.robustness.norms import L2
+from anasyn.robustness.pgd import differentiate, pgd
 from anasyn.training import checkpoints
 checkpoints.SECONDS_BETWEEN_SAVES = 0
 writes = iter([os.fsync, lambda file: (os.ftruncate(file, 99), os.kill(os.getpid(), {signal}))])
@@ -115,8 +120,29 @@ def test_labels_keep_their_type_and_one_image_a_class_is_enough(names, tmp_path)
 )
 def test_each_of_eabs_changes_alters_what_is_learned(off):
     config = replace(METHODS["eabs"], updates=55, attack_radius=0.5)
-    on, off = (anasyn.fit(IMAGES, LABELS, c).weights() for c in (config, replace(config, **off)))
+    on, off = (
+        anasyn.fit(IMAGES, LABELS, c).pipeline.generator.state_dict()
+        for c in (config, replace(config, **off))
+    )
     assert not on["decoders.paint"].equal(off["decoders.paint"])
+
+
+def test_adversarial_training_keeps_more_images_under_attack():
+    images, _ = shapes(10, seed=1)
+    x, class_ids = torch.from_numpy(images).flatten(1), torch.arange(40) % 4
+
+    def robust_share(radius):
+        model = anasyn.fit(IMAGES, LABELS, replace(METHODS["eabs"], attack_radius=radius))
+
+        def margins(points):
+            energies = model.pipeline(points).values
+            others = energies.scatter(1, class_ids[:, None], torch.inf).amin(1)
+            return others - energies[torch.arange(40), class_ids]
+
+        margin = partial(differentiate, margins)
+        return pgd(margin, x, L2(model.shape), 1.5, 5).margins.gt(0).float().mean()
+
+    assert robust_share(1.0) > robust_share(0) + 0.05
 
 
 def test_the_sampler_weighs_classes_alike_within_any_group():

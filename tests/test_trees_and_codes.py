@@ -31,7 +31,7 @@ def test_only_the_nodes_on_a_path_are_searched(monkeypatch):
         assert searches == 2 * len(taken) <= 8
         assert taken[-1] == [explanation.label]
         assert all(explanation.label in side for side in taken)
-    sizes = model.searcher.generator.mask.sum((1, 2)).tolist()
+    sizes = model.pipeline.generator.mask.sum((1, 2)).tolist()
     assert sizes == [model.config.shallow_latent_size] * 6 + [model.config.latent_size] * 18
     assert sizes[0] > sizes[-1]
 
@@ -76,9 +76,13 @@ def test_the_two_decodings():
     product = anasyn.fit(IMAGES, LABELS, Code(codebook=words, updates=2, bank=4))
     # Bit 1 is surely 0, and the others just about 0 and 1: 001 is nearest to 000.
     energies = torch.tensor([[1.0, 9, 2, 3, 7, 1], [3, 2, 9, 1, 9, 1], [1, 3, 1, 2, 9, 1]])
-    assert product.decide(energies, None)[0].tolist() == pytest.approx([10 / 3, 13 / 3, 6, 11 / 3])
-    assert product.decide(energies, None).argmin(1).tolist() == [0, 1, 1]
-    assert product.with_search(decoding="hamming").decide(energies, None).argmin(1).tolist() == [
+    assert product.pipeline.decision.decide(energies, None)[0].tolist() == pytest.approx(
+        [10 / 3, 13 / 3, 6, 11 / 3]
+    )
+    assert product.pipeline.decision.decide(energies, None).argmin(1).tolist() == [0, 1, 1]
+    assert product.with_search(decoding="hamming").pipeline.decision.decide(energies, None).argmin(
+        1
+    ).tolist() == [
         0,
         1,
         0,
@@ -141,8 +145,8 @@ def test_splits_shows_the_tree_that_training_uses(run, shapes_file, tmp_path):
     lines = run("splits", shapes_file, "--updates", 2, "--splits", "naive")[1].splitlines()
     assert [line.split("  (d = ")[0] for line in lines] == [
         "bar, dot / frame, post",
-        "    bar / dot",
-        "    frame / post",
+        "├── bar / dot",
+        "└── frame / post",
     ]
 
 

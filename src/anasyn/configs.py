@@ -1,5 +1,6 @@
 """One frozen configuration per method. No torch here: the command line builds its flags from it."""
 
+import functools
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -39,15 +40,14 @@ class Config:
 
 
 def _conforms(value: object, kind: Any) -> bool:
-    if get_origin(kind) is Literal:
-        return value in get_args(kind)
-    if get_origin(kind) in (Sequence, Mapping):
-        return isinstance(value, tuple)
-    if get_args(kind):
-        return any(_conforms(value, option) for option in get_args(kind))
-    if isinstance(value, bool):
-        return kind is bool
-    return isinstance(value, int | float if kind is float else kind)
+    return bool(_validator(kind).isinstance_python(value, strict=True))
+
+
+@functools.cache
+def _validator(kind: Any) -> Any:
+    from pydantic import TypeAdapter  # here, so that `--help` does not wait for it
+
+    return TypeAdapter(kind).validator
 
 
 def _describe(kind: Any) -> str:
@@ -102,6 +102,8 @@ class Autoencoders(Config):
 
     bank: int | None = None
     """Prior samples per group from which a search picks its start."""
+    exact_bank: bool = False
+    """Compare with the bank's drawings in all pixels, not in their leading principal axes."""
     steps: int = 4
     """Steps of descent."""
     descent: Literal["newton", "adam"] = "newton"
@@ -135,11 +137,6 @@ class Autoencoders(Config):
         if self.binary and self.likelihood not in (None, "pixels"):
             raise AnasynError(f"A binary model cannot have the likelihood {self.likelihood}.")
 
-    @property
-    def exact_bank(self) -> bool:
-        """The published search, which descends with Adam, also looks up in full pixel space."""
-        return self.descent == "adam"
-
 
 _PUBLISHED = {
     "decoder": "paper",
@@ -148,6 +145,7 @@ _PUBLISHED = {
     "likelihood": "pixels",
     "prior_weight": 1.0,
     "bank": 8000,
+    "exact_bank": True,
     "steps": 50,
     "descent": "adam",
     "learning_rate": 3e-3,
@@ -272,7 +270,7 @@ class Atlas(Config):
 
 
 SEARCH_SETTINGS = (
-    *("bank", "steps", "descent", "encoder", "variances", "compiled", "half"),
+    *("bank", "exact_bank", "steps", "descent", "encoder", "variances", "compiled", "half"),
     *("shortlist", "hedge", "decoding", "regulariser", "starts"),
 )
 """The settings that can change after training."""

@@ -18,7 +18,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from anasyn import team
+from anasyn import processes
 from anasyn.errors import AnasynError
 
 PathLike = str | os.PathLike[str]
@@ -35,7 +35,7 @@ def is_stream(path: Path) -> bool:
 
 def check_writable(path: Path) -> None:
     """Fail now, not after an hour's work, if `write_atomically(path, ...)` could not succeed."""
-    if team.leads() and not is_stream(path):
+    if processes.is_main_process() and not is_stream(path):
         with _writing(path):
             if stat.S_ISDIR(_mode(path) or 0):
                 raise AnasynError(f"Cannot write {path}: it is a folder. Name a file.")
@@ -47,7 +47,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
     A file that is replaced keeps its mode, and a stream is written to.
     """
-    if not team.leads():
+    if not processes.is_main_process():
         return
     with _writing(path):
         if is_stream(path):
@@ -69,7 +69,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def remove(path: Path) -> None:
-    if team.leads():
+    if processes.is_main_process():
         path.unlink(missing_ok=True)
 
 
@@ -85,7 +85,7 @@ class OutputFolder:
     def __init__(self, path: PathLike, *names: str) -> None:
         """Create the folder, and fail now if files of these names could not be written in it."""
         self.path = Path(path)
-        if team.leads():
+        if processes.is_main_process():
             with _writing(self.path):
                 for name in names:
                     self._check_replaceable(name)
@@ -93,7 +93,7 @@ class OutputFolder:
                 tempfile.TemporaryFile(dir=self.path).close()
 
     def write(self, name: str, content: bytes) -> None:
-        if team.leads():
+        if processes.is_main_process():
             with _writing(self.path / name):
                 self._check_replaceable(name)
                 # The record comes first, so that a stop between the two leaves no unknown file.

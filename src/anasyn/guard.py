@@ -5,7 +5,7 @@ guard knows of every input, however it was reached, and holds no list of them.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -43,12 +43,15 @@ def reads(path: Path) -> Path:
     return path
 
 
-def reads_data_folder(folder: Path, *, may_hold_model: bool = False) -> None:
-    """Report a folder of labelled images: whatever is written there would be read as data too."""
+def reads_data_folder(folder: Path, is_data: Callable[[Path], bool] = lambda path: True) -> None:
+    """Report a folder of labelled images: whatever is written there would be read as data too.
+
+    Only a model may lie directly in it, and only under a name that `is_data` does not claim.
+    """
     out = _output.get()
     if out is None or not out.resolved.is_relative_to(resolved := folder.resolve()):
         return
-    if not (may_hold_model and out.is_model and out.resolved.parent == resolved):
+    if is_data(out.path) or not out.is_model or out.resolved.parent != resolved:
         raise AnasynError(
             f"The output {out.path} would lie in {folder}, and spoil the data. "
             "Give --out a path outside it."

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from anasyn import team
+from anasyn import processes
 from anasyn.api.devices import Device, choose_device
 from anasyn.api.evaluation import Plan, read_threats
 from anasyn.api.fitting import Fitting
 from anasyn.api.loading import load
 from anasyn.api.unseen import choose_scored
-from anasyn.classifiers.base import Classifier
+from anasyn.classifiers.classifier import Classifier
 from anasyn.configs import Config, config_type
 from anasyn.data.datasets import Dataset, origin_of
 from anasyn.data.distances import class_distance
@@ -113,7 +113,7 @@ class Comparison:
                 return load(path), header["seconds"]
             return None
 
-        if earlier := team.from_leader(finished):
+        if earlier := processes.from_main(finished):
             notify(f"{path.stem} is trained already.")
             return earlier[0].to(self.device), earlier[1]
         notify(f"Training and attacking {path.stem}.")
@@ -123,8 +123,8 @@ class Comparison:
         started -= fitting.run.checkpoint.earlier_seconds
         model = fitting.finish()
         seconds = perf_counter() - started
-        folder.write(name, model.to_bytes())
-        if team.leads():
+        folder.write(name, model.saved().to_bytes())
+        if processes.is_main_process():
             write_tensors(receipt, "receipt", {"identity": identity(), "seconds": seconds}, {})
         remove(checkpoint)
         return model, seconds
@@ -132,9 +132,9 @@ class Comparison:
 
 def _default_radius(data: Split) -> float:
     """The distance between photographs is mostly lighting, which an attacker need not imitate."""
-    targets = find_classes(data.labels)[1]
-    photos = best_likelihood(Examples(data.images, targets)) == "photo"
-    return (PHOTO_RADIUS_SHARE if photos else RADIUS_SHARE) * class_distance(data.images, targets)
+    class_ids = find_classes(data.labels)[1]
+    photos = best_likelihood(Examples(data.images, class_ids)) == "photo"
+    return (PHOTO_RADIUS_SHARE if photos else RADIUS_SHARE) * class_distance(data.images, class_ids)
 
 
 def summarise(trials: list[Trial]) -> dict[str, Any]:

@@ -11,10 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from anasyn import team
+from anasyn import processes
 from anasyn.api.unseen import Scored, choose_scored
-from anasyn.classifiers.base import Classifier
-from anasyn.classifiers.tree import TreeClassifier
+from anasyn.classifiers.classifier import Classifier
 from anasyn.data.datasets import labelled, origin_of
 from anasyn.data.images import Images, to_unit
 from anasyn.data.labels import Labels, positions_in
@@ -37,8 +36,9 @@ from anasyn.robustness.campaign import Campaign
 from anasyn.robustness.presets import PRESETS, Preset, choose_preset
 from anasyn.robustness.results import Evaluation
 from anasyn.robustness.threats import Threat
-from anasyn.robustness.victim import Victim
+from anasyn.robustness.victim import ClassifierVictim, Victim
 from anasyn.seeds import seed_for, stream
+from anasyn.tensors import repeatable
 
 BATCH_SIZE = 250
 
@@ -127,9 +127,10 @@ class Plan:
         drawn = drawn[torch.isin(drawn, scored.indices)][: self.limit]
         indices, places = drawn.sort()
         sample = data if len(indices) == len(data) else data[indices]
-        with evaluating(module):
-            victim, classes = self._victim(module, data[drawn[:PROBED_IMAGES]], device)
-            targets = positions_in(classes, sample.labels)
+        with evaluating(module), repeatable(device):
+            victim = self._victim(module, data[drawn[:PROBED_IMAGES]], device)
+            classes = victim.classes
+            class_ids = positions_in(classes, sample.labels)
             started = time.perf_counter()
             clean = self._predict(victim, sample, device)
             seconds = time.perf_counter() - started
@@ -138,35 +139,33 @@ class Plan:
                 # Attacks take the sample as it was drawn: many sets are sorted, and the checks
                 # look at the first images only.
                 seeds = [seed_for(self.seed, index) for index in drawn.tolist()]
-                flat, goals = _flat(data.images[drawn], device), targets[places.argsort()]
-                campaign = Campaign(victim, classes, flat, goals.to(device), seeds, self.preset)
+                flat, goals = _flat(data.images[drawn], device), class_ids[places.argsort()]
+                campaign = Campaign(victim, flat, goals.to(device), seeds, self.preset)
                 results = [
                     campaign.run(threat, blocks, progress=self.progress).reordered(places.numpy())
                     for threat in self.threats
                 ]
-        nodes = module.nodes if isinstance(module, TreeClassifier) else []
         pixels = sample.images
         return Evaluation(
             indices=indices.numpy(),
             images=(pixels.float() if pixels.dtype == torch.bfloat16 else pixels).numpy(),
-            labels=classes[targets.numpy()],
+            labels=classes[class_ids.numpy()],
             predictions=classes[clean["answers"]],
-            confidences=clean.get("confidences"),
+            confidences=clean.get("confidence"),
             rejected=clean.get("rejected"),
             searches_per_image=float(clean["searches"].mean()) if "searches" in clean else None,
             images_per_second=len(sample) / seconds,
             seen_left_out=len(data) - len(scored.indices),
             seen_scored=None if scored.seen is None else int(scored.seen[indices].sum()),
-            nodes=node_accuracies(nodes, classes, targets.numpy(), clean["answers"]),
+            nodes=node_accuracies(
+                victim.pipeline.nodes, classes, class_ids.numpy(), clean["answers"]
+            ),
             attacks=results,
         )
 
-    def _victim(
-        self, module: Predictor, some: Split, device: torch.device
-    ) -> tuple[Victim, NDArray[Any]]:
-        """The module as the attacks see it, and its classes."""
+    def _victim(self, module: Predictor, some: Split, device: torch.device) -> Victim:
         if isinstance(module, Classifier):
-            return Victim(module, some.shape, self.batch_size), module.classes
+            return ClassifierVictim(module, self.batch_size)
         adapter = Adapter(module, to_unit(some.images[: self.batch_size].to(device)))
         if cause := adapter.instability():
             if self.threats:
@@ -176,30 +175,18 @@ class Plan:
             notify(f"{cause}. Its accuracy will vary from run to run.")
         if self.threats:
             adapter.find_gradient()
-        return Victim(module, some.shape, self.batch_size, adapter), np.arange(adapter.classes)
+        return Victim(module, adapter, adapter.classes, some.shape, self.batch_size)
 
     def _predict(
         self, victim: Victim, sample: Split, device: torch.device
     ) -> dict[str, NDArray[Any]]:
-        """Columns with a row per image. A team shares whole batches, which changes no result."""
-        model = victim.module
+        """Columns with a row per image. Processes share whole batches, which changes no result."""
 
         def predict(batch: Tensor) -> dict[str, NDArray[Any]]:
-            if not isinstance(model, Classifier):
-                logits = victim.logits(_flat(batch, device))
-                if logits.isnan().any():
-                    raise AnasynError("The module returns NaN for some of these images.")
-                return {"answers": logits.argmax(dim=1).cpu().numpy()}
-            result = model.classify(batch)
-            return {
-                "answers": result.energies.argmin(axis=1),
-                "confidences": result.confidence,
-                "rejected": result.rejected,
-                "searches": result.searches,
-            }
+            return victim.classify(_flat(batch, device))
 
-        size = (model if isinstance(model, Classifier) else victim).batch_size
-        results = team.share([partial(predict, batch) for batch in sample.images.split(size)])
+        size = victim.clean_batch_size
+        results = processes.share([partial(predict, batch) for batch in sample.images.split(size)])
         steps = track(range(0, len(sample), size), "Classifying", show=self.progress)
         parts = [next(results) for _ in steps]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

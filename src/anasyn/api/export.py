@@ -1,93 +1,57 @@
 """An atlas as an ONNX file, which needs no torch to run."""
 
+import copy
 import json
+import logging
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
-from anasyn.classifiers.atlas import AtlasClassifier
-from anasyn.classifiers.base import Classifier
+from anasyn.classifiers.classifier import Classifier
 from anasyn.data.pictures import RESAMPLING
 from anasyn.errors import AnasynError, require
 from anasyn.files import PathLike, write_atomically
-from anasyn.tensors import dot
+from anasyn.tensors import repeatable
 
-# In float64, as the charts for which radii are proved. A chart's energy is
-# |x|^2 - 2 m.x + (|m|^2 + b) - |U x - U m|^2, and `scores` leaves out the |x|^2.
-GRAPH = """
-<ir_version: 8, opset_import: ["": 18]>
-atlas (float[N, {channels}, {height}, {width}] images)
-=> ({label_type}[N] labels, float[N, {classes}] probabilities, bool[N] rejected,
-    float[N, {classes}] energies) {{
-    flat = Flatten(images)
-    precise = Cast<to = 11>(flat)
-    centred = Sub(precise, mean)
-    points = MatMul(centred, basis)
-    along = Gemm(points, frames, framed_centres)
-    by_chart = Reshape(along, chart_shape)
-    drawn = ReduceSumSquare<keepdims = 0>(by_chart, third_axis)
-    linear = Gemm(points, centres, constants)
-    charts = Sub(linear, drawn)
-    by_class = Reshape(charts, class_shape)
-    scores = ReduceMin<keepdims = 0>(by_class, third_axis)
-    {completion}
-    energies = Cast<to = 1>(completed)
-    winners = ArgMin<axis = 1, keepdims = 0>(energies)
-    labels = Gather(classes, winners)
-    best = ReduceMin<keepdims = 0>(completed, second_axis)
-    rejected = Greater(best, threshold)
+LABEL_TYPES = {"U": object, "b": bool, "f": np.float64}
 
-    lowest = ReduceMin(completed, second_axis)
-    origin = Min(lowest, threshold)
-    gaps = Sub(origin, completed)
-    logits = Div(gaps, temperature)
-    floor_gap = Sub(origin, threshold)
-    floor_logit = Div(floor_gap, temperature)
-    likelihoods = Exp(logits)
-    floor = Exp(floor_logit)
-    floored = Add(likelihoods, floor)
-    total = ReduceSum(floored, second_axis)
-    shares = Div(floored, total)
-    probabilities = Cast<to = 1>(shares)
-}}
-"""
-PLAIN = """
-    length = ReduceSumSquare(centred, second_axis)
-    completed = Add(scores, length)
-"""
-FREE_GAIN = """
-    length = ReduceSumSquare(points, second_axis)
-    contrast = Add(length, least_contrast)
-    residual = Add(scores, contrast)
-    relative = Div(residual, contrast)
-    completed = Mul(relative, standard_contrast)
-"""
-LABEL_TYPES = {"U": ("string", object), "b": ("bool", bool), "f": ("double", np.float64)}
+
+class _Outputs(nn.Module):
+    def __init__(self, energies: nn.Module, rejector: nn.Module) -> None:
+        super().__init__()
+        self.energies, self.rejector = energies, rejector
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        energies = self.energies(images.flatten(1)).float()
+        return *self.rejector(energies), energies
 
 
 def export(model: Classifier, path: PathLike) -> None:
     """Write an atlas to ONNX, with its probabilities, rejection, class names and preparation."""
-    if not isinstance(model, AtlasClassifier):
+    model = model if model.device.type == "cpu" else copy.deepcopy(model).cpu()
+    if (energies := model.pipeline.exportable()) is None:
         raise AnasynError(f"Only an atlas can be exported. {model.way_to_atlas}")
-    require("onnx", "onnx")
-    import onnx
-
     if any(re.search("[\ud800-\udfff]", str(name)) for name in model.classes):
         raise AnasynError("ONNX needs class names in UTF-8. Rename their folders, and train again.")
-    label_type, dtype = LABEL_TYPES.get(model.classes.dtype.kind, ("int64", np.int64))
-    text = GRAPH.format(
-        **model.shape._asdict(),
-        classes=len(model.classes),
-        label_type=label_type,
-        completion=FREE_GAIN if model.free_gain else PLAIN,
-    )
-    exported = onnx.parser.parse_model(text)
-    for name, value in (_constants(model) | {"classes": model.classes.astype(dtype)}).items():
-        array = value.cpu().numpy() if isinstance(value, torch.Tensor) else np.asarray(value)
-        exported.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    require("onnx", "onnx", "onnxscript")
+    import onnx
+
+    exported = _traced(_Outputs(energies, model.rejector).eval(), model)
+    # torch has no tensors of text, so the labels are looked up by a node of our own.
+    classes = model.classes.astype(LABEL_TYPES.get(model.classes.dtype.kind, np.int64))
+    graph = exported.graph
+    graph.initializer.append(onnx.numpy_helper.from_array(classes, "classes"))
+    graph.node.append(onnx.helper.make_node("Gather", ["classes", "class_ids"], ["labels"]))
+    graph.output[0].name = "labels"
+    graph.output[0].type.tensor_type.elem_type = graph.initializer[-1].data_type
+    for node in graph.node:
+        node.ClearField("metadata_props")  # stack traces, with this machine's paths
+
     channels, height, width = model.shape
     preparation = {"mode": "L" if channels == 1 else "RGB", "size": [width, height]}
     properties = {
@@ -99,23 +63,22 @@ def export(model: Classifier, path: PathLike) -> None:
     write_atomically(Path(path), exported.SerializeToString())
 
 
-def _constants(model: AtlasClassifier) -> dict[str, Any]:
-    mean, basis, solved = model.exact
-    charts, rank, _ = solved.frames.shape
-    constants = {
-        "mean": mean,
-        "basis": basis,
-        "frames": solved.affine[:, :-1].T,
-        "framed_centres": solved.affine[:, -1],
-        "centres": -2 * solved.centres.T,
-        "constants": dot(solved.centres, solved.centres) + solved.offsets,
-        "chart_shape": np.array([-1, charts, rank], np.int64),
-        "class_shape": np.array([-1, len(model.classes), model.charts.each], np.int64),
-        "second_axis": np.array([1], np.int64),
-        "third_axis": np.array([2], np.int64),
-        "temperature": float(model.calibration.temperature),
-        "threshold": float(model.calibration.threshold),
-    }
-    if model.free_gain:
-        constants["least_contrast"], constants["standard_contrast"] = model.contrasts
-    return constants
+def _traced(outputs: nn.Module, model: Classifier) -> Any:
+    logger = logging.getLogger("torch.onnx")  # it reports each optional package that it lacks
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), repeatable(model.device):
+            program = torch.onnx.export(
+                outputs,
+                (torch.zeros(2, *model.shape),),
+                input_names=["images"],
+                output_names=["class_ids", "probabilities", "rejected", "energies"],
+                dynamic_shapes=({0: "N"},),
+                opset_version=18,
+                verbose=False,
+            )
+    finally:
+        logger.setLevel(level)
+    assert program
+    return program.model_proto

@@ -6,9 +6,8 @@ import torch
 
 from anasyn.api.devices import Device, choose_device
 from anasyn.api.loading import load
-from anasyn.api.methods import METHODS
-from anasyn.classifiers.base import Classifier
-from anasyn.configs import DEFAULT_METHOD, Atlas, Config, config_type
+from anasyn.classifiers.classifier import Classifier
+from anasyn.configs import DEFAULT_METHOD, Config, config_type
 from anasyn.data.copies import fingerprints
 from anasyn.data.datasets import labelled
 from anasyn.data.images import Images
@@ -17,6 +16,9 @@ from anasyn.data.splits import Split
 from anasyn.data.torch_datasets import TorchDataset
 from anasyn.files import PathLike
 from anasyn.progress import notify
+from anasyn.tensors import repeatable
+from anasyn.training.calibration import calibrate
+from anasyn.training.methods import METHODS
 from anasyn.training.run import Run
 
 
@@ -67,19 +69,21 @@ class Fitting:
         progress: bool = True,
     ) -> None:
         self.data, self.config = data, config
-        with torch.inference_mode(False):
+        target, start = choose_device(device), getattr(config, "start", None)
+        with torch.inference_mode(False), repeatable(target):
             self.run = Run.of(
                 data,
                 config,
                 seed=seed,
-                device=choose_device(device),
+                device=target,
                 checkpoint=checkpoint,
                 progress=progress,
-                start=load(config.start) if isinstance(config, Atlas) and config.start else None,
+                start=load(start) if start else None,
             )
 
     def finish(self) -> Classifier:
-        with torch.inference_mode(False), torch.enable_grad():
-            model = METHODS[type(self.config)].train(self.config, self.run)
+        with torch.inference_mode(False), torch.enable_grad(), repeatable(self.run.device):
+            model = Classifier(METHODS[type(self.config)](self.config, self.run), self.run.device)
+            calibrate(model, self.run)
             model.seen = fingerprints(self.data.images)
         return model

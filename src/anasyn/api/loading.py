@@ -1,62 +1,45 @@
 """`anasyn.load`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from anasyn.api.devices import Device, choose_device
-from anasyn.api.methods import METHODS
-from anasyn.classifiers.base import FORMAT_VERSION, SEEN, Classifier
-from anasyn.classifiers.calibration import Calibration
-from anasyn.configs import config_type
-from anasyn.data.images import Shape
-from anasyn.errors import AnasynError
+from anasyn.classifiers.classifier import Classifier
+from anasyn.classifiers.files import SavedModel
+from anasyn.errors import AnasynError, first_line
 from anasyn.files import PathLike, read_tensors
 from anasyn.guard import reads
 
-SHIPPED = {
-    path.stem: path for path in sorted(Path(__file__).parents[1].glob("models/*.safetensors"))
-}
+FOLDER = Path(__file__).parents[1] / "models"
+SHIPPED = {path.stem: path for path in sorted(FOLDER.glob("*.safetensors"))}
+SHIPPED_SEEN = FOLDER / "mnist.fingerprints"
+"""The shipped models were all trained on MNIST's training split, and share its fingerprints."""
+DAMAGE = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 def load(source: PathLike, *, device: Device = "cpu") -> Classifier:
     """Open a model file, or a shipped model such as `mnist-eabs`. Nothing is unpickled."""
-    target = choose_device(device)
-    path = Path(source)
-    if not path.is_file():
-        if str(source) not in SHIPPED:
-            raise AnasynError(
-                f"There is no model file {source}, and the shipped models are {', '.join(SHIPPED)}."
-            )
-        path = SHIPPED[str(source)]
-    with torch.inference_mode(False):
-        header, weights = read_tensors(reads(path), "model")
-        try:
-            return _rebuild(header, weights).to(target)
-        except AnasynError as error:
-            raise AnasynError(f"{path}: {error}") from error
-        except (AssertionError, KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise AnasynError(f"{path} is damaged: its header does not fit its weights.") from error
-
-
-def _rebuild(header: dict[str, Any], weights: dict[str, Tensor]) -> Classifier:
-    if header["format"] > FORMAT_VERSION:
+    target, shipped = choose_device(device), not Path(source).is_file()
+    if shipped and str(source) not in SHIPPED:
         raise AnasynError(
-            f"it has the newer model format {header['format']}, and this anasyn reads up to "
-            f"{FORMAT_VERSION}. Upgrade anasyn."
+            f"There is no model file {source}, and the shipped models are {', '.join(SHIPPED)}."
         )
-    if not all(weight.isfinite().all() for weight in weights.values()):
-        raise AnasynError("it is damaged: some weights are NaN or infinite.")
-    config = config_type(header["method"])(**header["config"])
-    classes = np.array(header["classes"]["values"], dtype=header["classes"]["dtype"])
-    classifier = METHODS[type(config)].classifier
-    seen = weights.pop(SEEN, None)
-    model = classifier.from_weights(config, classes, Shape(**header["shape"]), weights)
-    calibration = header["calibration"]
-    scales = calibration["scales"] and tuple(calibration["scales"])
-    model.calibration = Calibration(**calibration | {"scales": scales})
-    model.seen, model.held_out_by_position = seen, header.get("held_out_by_position", True)
-    return model
+    path = SHIPPED[str(source)] if shipped else Path(source)
+    contents = read_tensors(reads(path), "model")
+    try:
+        saved = SavedModel.checked(*contents)
+        if shipped:
+            saved = replace(saved, seen=read_tensors(SHIPPED_SEEN, "fingerprints")[1]["seen"])
+        model = Classifier(saved, torch.device("cpu"))
+    except AnasynError as error:
+        raise AnasynError(f"{path}: {error}") from error
+    except DAMAGE as error:
+        raise AnasynError(f"{path} is damaged: its header does not describe a model.") from error
+    try:
+        return model if target.type == "cpu" else model.to(target)
+    except (RuntimeError, TypeError) as error:  # too little memory, or on MPS no float64
+        raise AnasynError(
+            f"{path} cannot run on {target} ({first_line(error)}). Try cpu."
+        ) from error

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from anasyn.classifiers.base import Classification, Classifier
+from anasyn.classifiers.classifier import Classifier
 from anasyn.data.folders import NOT_PICTURES, files_in, pictures_in
 from anasyn.data.images import in_batches
 from anasyn.data.sources import counted, first_few
@@ -43,26 +43,27 @@ def predict_files(
     for _ in track(range(count), "Classifying", show=True):
         images = 1 - next(batches) if invert else next(batches)
         result = model.classify(images)
+        best = result.energies.min(axis=1)
         columns = {
             "label": result.labels.tolist(),
             "confidence": result.confidence.tolist(),
             "rejected": result.rejected.tolist(),
-            "looks_inverted": looks_inverted(model, images, result).tolist(),
-            "energy": result.energies.min(axis=1).tolist(),
+            "looks_inverted": looks_inverted(model, images, best, result.rejected).tolist(),
+            "energy": best.tolist(),
             "searches": result.searches.tolist(),
         }
-        if model.CERTIFIED_NORMS:  # rounded down, so that what is shown is still proved
+        if model.pipeline.certified_norms:  # rounded down, so that what is shown is still proved
             columns["radius"] = [math.floor(1000 * r) / 1000 for r in model.certify(images)]
         for row in zip(*columns.values(), strict=True):
             records.append({"file": str(next(names))} | dict(zip(columns, row, strict=True)))
     return records
 
 
-def looks_inverted(model: Classifier, images: Tensor, result: Classification) -> NDArray[Any]:
+def looks_inverted(
+    model: Classifier, images: Tensor, energies: NDArray[Any], rejected: NDArray[Any]
+) -> NDArray[Any]:
     """Which rejected images the model would redraw far better with light and dark swapped."""
-    swapped = model.classify(1 - images[torch.from_numpy(result.rejected)]).energies.min(axis=1)
-    inverted = np.zeros_like(result.rejected)
-    inverted[result.rejected] = swapped < INVERTED_SHARE * result.energies[result.rejected].min(
-        axis=1
-    )
+    swapped = model.classify(1 - images[torch.from_numpy(rejected)]).energies.min(axis=1)
+    inverted = np.zeros_like(rejected)
+    inverted[rejected] = swapped < INVERTED_SHARE * energies[rejected]
     return inverted

@@ -10,8 +10,9 @@ from anasyn.api.devices import Device, choose_device
 from anasyn.configs import Tree
 from anasyn.data.splits import Split
 from anasyn.grouping.trees import Node, list_nodes, named
-from anasyn.training.contests import choose_tree
+from anasyn.tensors import repeatable
 from anasyn.training.embedding import Embedding, embed
+from anasyn.training.groupings import choose_tree
 from anasyn.training.run import Run
 
 
@@ -28,8 +29,9 @@ class Splitting:
 
 def find_splits(data: Split, config: Tree, *, seed: int, device: Device) -> Splitting:
     """The tree that `fit` would choose for the same data, settings and seed."""
-    with torch.inference_mode(False), torch.enable_grad():
-        run = Run.of(data, config, seed=seed, device=choose_device(device), progress=True)
+    target = choose_device(device)
+    with torch.inference_mode(False), torch.enable_grad(), repeatable(target):
+        run = Run.of(data, config, seed=seed, device=target, progress=True)
         given = None if config.splits == "greedy" else choose_tree(config, run)  # it may be refused
         embedding = embed(config, run)
     tree = given or choose_tree(config, run, embedding)

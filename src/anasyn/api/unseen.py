@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from anasyn.classifiers.base import Classifier
+from anasyn.classifiers.classifier import Classifier
 from anasyn.data.seen import seen_images
 from anasyn.data.splits import Origin, Split, indices_of
 from anasyn.errors import AnasynError

@@ -1,1 +1,1 @@
-"""Which groups are asked, and what class follows. Classifiers never train themselves."""
+"""A frozen pipeline with its rejector, and its file."""

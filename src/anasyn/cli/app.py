@@ -30,7 +30,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        # Joining a team imports torch, which `--help` should not wait for.
+        # Joining other processes imports torch, which `--help` should not wait for.
         with anasyn.distributed() if "TORCHELASTIC_RUN_ID" in os.environ else nullcontext():
             app(arguments, print_error=False, exit_on_error=False)
         sys.stdout.flush()

@@ -60,7 +60,7 @@ def predict(
         print_json(records)
     elif not out:
         print_predictions(records)
-    if classifier.CERTIFIED_NORMS:
+    if classifier.pipeline.certified_norms:
         notify(
             "No change of L2 size below the radius can alter the label. The radius is in the "
             f"model's pixels ({classifier.shape}, 0 to 1), and not in the file's."
@@ -86,6 +86,8 @@ def explain(
         out: The picture to write: png, jpg, pdf or svg.
         leading: The number of classes whose reconstructions are shown.
     """
+    import numpy as np
+
     from anasyn.api.prediction import list_pictures, looks_inverted
     from anasyn.data.images import read_all, to_unit
     from anasyn.progress import notify, printable
@@ -103,9 +105,9 @@ def explain(
     anasyn.plot_explanations(explanations, out, [file.name for file in files])
     for file, explanation in zip(files, explanations, strict=True):
         print(printable(f"{file}: {verdict(explanation)}"))
-    _mention_inversion(
-        looks_inverted(classifier, pixels, classifier.classify(pixels)).sum(), invert
-    )
+    energies = np.array([explanation.reconstructions[0].energy for explanation in explanations])
+    rejected = np.array([explanation.rejected for explanation in explanations])
+    _mention_inversion(looks_inverted(classifier, pixels, energies, rejected).sum(), invert)
     notify(f"Wrote {out}.")
 
 
@@ -148,7 +150,7 @@ def evaluate(
         classifier = load_model(model, device, search)
         test, origin = _test_images(classifier, data, reading := start_reading(labelling))
     if out:
-        pictures = plot_names(threats, tree=classifier.config.name == "tree")
+        pictures = plot_names(threats, tree=bool(classifier.pipeline.nodes))
         OutputFolder(out, *audit_names(threats), *pictures)
     images = with_origin(1 - to_unit(test.images) if invert else test.images, origin)
     evaluation = anasyn.evaluate(
@@ -170,10 +172,9 @@ def evaluate(
     else:
         print_evaluation(evaluation.summary())
     if evaluation.summary()["rejected"] > 0.5:
-        some = to_unit(images[:100])
-        _mention_inversion(
-            looks_inverted(classifier, some, classifier.classify(some)).sum(), invert
-        )
+        result = classifier.classify(some := to_unit(images[:100]))
+        inverted = looks_inverted(classifier, some, result.energies.min(axis=1), result.rejected)
+        _mention_inversion(inverted.sum(), invert)
 
 
 def export(model: Model, /, *, out: Path) -> None:

@@ -14,7 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from anasyn.data.copies import checksums
 from anasyn.data.images import (
     DEFAULT_SIZE,
-    LONGEST_SIDE,
+    MAX_SIDE,
     Images,
     Shape,
     Size,
@@ -218,7 +218,7 @@ def _joined(parts: list[Part], path: Path) -> Part:
 def _shape_for(part: Part, size: Size | None, grey: bool | None) -> Shape:
     if isinstance(part, Listing):
         return choose_shape(part.images, size, grey)
-    shape = part.shape.resized(size or (DEFAULT_SIZE if max(part.shape) > LONGEST_SIDE else None))
+    shape = part.shape.resized(size or (DEFAULT_SIZE if max(part.shape) > MAX_SIDE else None))
     return shape if grey is None else shape._replace(channels=1 if grey else 3)
 
 

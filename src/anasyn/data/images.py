@@ -23,9 +23,9 @@ Size = int | tuple[int, int]
 
 CHANNELS = (1, 3)
 DEFAULT_SIZE = 32
-LARGEST_KEPT = 64
-LONGEST_SIDE = 128
-MOST_BYTES = 4_000_000_000
+MAX_KEPT = 64
+MAX_SIDE = 128
+MAX_BYTES = 4_000_000_000
 """Of an archive or a table once unpacked, and of a set's pictures once decoded."""
 GREY_SPREAD = 2
 """Lossy formats leave a grey pixel's channels up to this far apart, in 255ths."""
@@ -45,8 +45,8 @@ class Shape(NamedTuple):
         if size is None:
             return self
         sides = (size,) if isinstance(size, int) else size
-        if not all(1 <= side <= LONGEST_SIDE for side in sides):
-            raise AnasynError(f"size must be from 1 to {LONGEST_SIDE} pixels a side, not {size}.")
+        if not all(1 <= side <= MAX_SIDE for side in sides):
+            raise AnasynError(f"size must be from 1 to {MAX_SIDE} pixels a side, not {size}.")
         if len(sides) == 2:
             return Shape(self.channels, *sides)
         scale = sides[0] / max(self.height, self.width)
@@ -77,8 +77,8 @@ class Selection:
 
 
 def check_bytes(count: int, subject: str = "it unpacks to") -> None:
-    if count > MOST_BYTES:
-        raise AnasynError(f"{subject} more than the limit of {MOST_BYTES / 1e9:g} GB.")
+    if count > MAX_BYTES:
+        raise AnasynError(f"{subject} more than the limit of {MAX_BYTES / 1e9:g} GB.")
 
 
 def to_unit(images: Tensor) -> Tensor:
@@ -164,7 +164,7 @@ def choose_shape(
     measures = np.array([measure(picture) for picture in pictures])
     height, width = np.quantile(measures[:, 1:], 0.5, axis=0, method="higher").tolist()
     alike = (measures[:, 1:] == (height, width)).mean() >= 0.9
-    if size is None and max(height, width) > (LARGEST_KEPT if alike else DEFAULT_SIZE):
+    if size is None and max(height, width) > (MAX_KEPT if alike else DEFAULT_SIZE):
         size = DEFAULT_SIZE
     shape = Shape(3, height, width).resized(size)
     if grey is None:

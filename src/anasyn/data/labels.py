@@ -14,6 +14,9 @@ from anasyn.errors import AnasynError
 
 Labels = Tensor | NDArray[Any] | Sequence[Any]
 
+MAX_CLASSES = 50_000
+"""Training keeps a table of classes against groups. More are nearly always a column of ids."""
+
 
 def as_labels(labels: Labels, count: int) -> NDArray[Any]:
     """One label for each of `count` images: all integers, strings, booleans or finite floats."""
@@ -83,6 +86,10 @@ def find_classes(labels: NDArray[Any]) -> tuple[NDArray[Any], Tensor]:
     if len(classes) < 2:
         found = f"only the class {classes[0].item()!r}" if len(classes) else "no images"
         raise AnasynError(f"Training needs at least two classes, but the data has {found}.")
+    if len(classes) > MAX_CLASSES:
+        raise AnasynError(
+            f"The data has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}."
+        )
     return classes, torch.from_numpy(positions)
 
 

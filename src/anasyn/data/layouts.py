@@ -66,7 +66,7 @@ def _unzip(path: Path, folder: Path, reading: Reading) -> None:
 def _read_path(path: Path, reading: Reading) -> Parts:
     """Whatever lies among the data and was not read is reported."""
     if path.is_dir():
-        reads_data_folder(path, may_hold_model=True)
+        reads_data_folder(path, lambda out: is_picture(out) or out.suffix.lower() in READERS)
         present = list(files_in(path))  # this also stops at links that loop
         parts = _read_folder(path, reading)
     else:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from anasyn import team
+from anasyn import processes
 from anasyn.data.arrays import read_idx_folder, read_mat
 from anasyn.data.sources import Parts, Reading
 from anasyn.data.splits import Split
@@ -87,7 +87,7 @@ def _read_digits() -> Parts:
 
 
 def _read_download(name: str, reading: Reading) -> Parts:
-    with team.one_per_machine_first():
+    with processes.one_per_machine_first():
         folder = _download(name)
     if name == "svhn":
         files = {split: folder / f"{split}_32x32.mat" for split in ("train", "test")}

@@ -18,8 +18,8 @@ from anasyn.errors import AnasynError
 from anasyn.guard import reads
 
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "PPM", "GIF")
-MOST_PIXELS = 80_000_000
-MOST_SIDE = 65_535
+MAX_PIXELS = 80_000_000
+MAX_FILE_SIDE = 65_535
 """JPEG's own limit. Pillow's memory grows with each side too, however few the pixels."""
 STRIP_PIXELS = 250_000
 RESAMPLING = Image.Resampling.BILINEAR
@@ -116,11 +116,11 @@ def _tiff_tags(image: Image.Image) -> Mapping[int, Any]:
 @contextmanager
 def _opened(picture: Picture) -> Iterator[Image.Image]:
     name = name_of(picture)
-    limits = f"{MOST_PIXELS // 10**6} megapixels, or {MOST_SIDE:,} pixels a side"
+    limits = f"{MAX_PIXELS // 10**6} megapixels, or {MAX_FILE_SIDE:,} pixels a side"
     try:
         with ExitStack() as stack:
             image = picture if isinstance(picture, Image.Image) else _open(picture, stack)
-            if image.width * image.height > MOST_PIXELS or max(image.size) > MOST_SIDE:
+            if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_FILE_SIDE:
                 raise Image.DecompressionBombError
             # A phone's JPEG (MPO) keeps previews and depth maps as further frames.
             moving = image is not picture and getattr(image, "is_animated", False)

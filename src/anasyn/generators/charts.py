@@ -4,8 +4,8 @@ A chart has a centre m, tangent rows J and an offset b. With d = x - m,
 
     E(x) = min_u |d - J'u|^2 + |u|^2 + b = |d|^2 - |U d|^2 + b,    U = inv(L) J,  L L' = J J' + I.
 
-U has spectral norm below 1. All charts lie in one subspace through the data's mean, so an image is
-projected once, and what lies outside the subspace adds the same to every energy.
+U has spectral norm below 1. Here x is a *point*: an image behind the lens. A chart's *score* is its
+energy less the |x|^2 that all charts share.
 """
 
 from typing import NamedTuple, Self
@@ -16,9 +16,11 @@ from torch import Tensor, nn
 
 from anasyn.tensors import dot
 
+VALUES_IN_CACHE = 1_000_000
+
 
 class Solved(NamedTuple):
-    """Charts with the search solved, in the subspace's coordinates. Charts are in class order."""
+    """Charts with the search solved, in class order."""
 
     centres: Tensor
     """(charts, dimensions)."""
@@ -30,26 +32,48 @@ class Solved(NamedTuple):
     """Rows (U, -U m), stacked: times (x, 1) they give every U d."""
     gram: Tensor
     """U U', (charts, rank, rank)."""
+    each: int
+    """Charts per class."""
 
     @classmethod
-    def of(cls, centres: Tensor, frames: Tensor, offsets: Tensor) -> Self:
+    def of(cls, centres: Tensor, frames: Tensor, offsets: Tensor, each: int) -> Self:
         fixed = frames.detach()  # training differentiates only `energies_of`
         affine = torch.cat([fixed, -fixed @ centres.detach()[..., None]], dim=2).flatten(0, 1)
-        return cls(centres, frames, offsets, affine, fixed @ fixed.mT)
+        return cls(centres, frames, offsets, affine, fixed @ fixed.mT, each)
 
     def contracted(self) -> Self:
         """With |U| <= 1 as it is stored, whatever rounding did. Every proof rests on that."""
         norms = torch.linalg.matrix_norm(self.frames, ord=2, keepdim=True).clamp(min=1)
-        return self.of(self.centres, self.frames / norms, self.offsets)
+        return self.of(self.centres, self.frames / norms, self.offsets, self.each)
+
+    def to(self, dtype: torch.dtype) -> Self:
+        centres, frames, offsets, affine, gram = (part.to(dtype) for part in self[:5])
+        return type(self)(centres, frames, offsets, affine, gram, self.each)
+
+    @property
+    def points_at_once(self) -> int:
+        budget = VALUES_IN_CACHE * (1 if self.centres.device.type == "cpu" else 100)
+        return 32 * max(1, budget // (32 * len(self.affine)))
 
     def along(self, points: Tensor) -> Tensor:
         """U d for every chart and point, (charts, rank, points), by one matrix product."""
         return (self.affine @ F.pad(points, (0, 1), value=1).T).view(*self.gram.shape[:2], -1)
 
-    def energies(self, points: Tensor, along: Tensor) -> Tensor:
-        """(charts, points), less the |point|^2 that all charts share."""
+    def scores(self, points: Tensor, along: Tensor) -> Tensor:
+        """(charts, points)."""
         constant = (dot(self.centres, self.centres) + self.offsets)[:, None] - along.square().sum(1)
         return constant.addmm(self.centres, points.T, alpha=-2)
+
+    def class_scores(self, points: Tensor) -> Tensor:
+        """(points, classes): the score of each class's best chart."""
+        parts = [points] if torch.compiler.is_exporting() else points.split(self.points_at_once)
+        scores = (self.scores(some, self.along(some)) for some in parts)
+        return torch.cat([some.unflatten(0, (-1, self.each)).amin(1) for some in scores], 1).T
+
+    def residuals(self, charts: Tensor, points: Tensor) -> Tensor:
+        """Each point less its best drawing by its one of `charts`: half its energy's gradient."""
+        gaps, frames = (points - self.centres[charts])[..., None, :], select(self.frames, charts)
+        return (gaps - gaps @ frames.mT @ frames)[..., 0, :]
 
     def energies_of(self, charts: Tensor, points: Tensor) -> Tensor:
         """The full energy of each point (..., dimensions) in its own one of `charts` (...)."""
@@ -66,22 +90,12 @@ def select(table: Tensor, charts: Tensor) -> Tensor:
 class Charts(nn.Module):
     """The weights of an atlas: equally many charts for each class."""
 
-    mean: Tensor
-    axes: Tensor
-
-    def __init__(self, classes: int, each: int, rank: int, dimensions: int, pixels: int) -> None:
+    def __init__(self, classes: int, each: int, rank: int, dimensions: int) -> None:
         super().__init__()
         self.each = each
-        self.register_buffer("mean", torch.zeros(pixels))
-        self.register_buffer("axes", torch.zeros(pixels, dimensions))
         self.centres = nn.Parameter(torch.zeros(classes * each, dimensions))
         self.tangents = nn.Parameter(torch.zeros(classes * each, rank, dimensions))
         self.offsets = nn.Parameter(torch.zeros(classes * each))
-
-    def basis(self) -> Tensor:
-        """The axes in float64, orthonormal again after rounding: each moves as little as it can."""
-        basis, triangle = torch.linalg.qr(self.axes.double())
-        return torch.where(triangle.diagonal() < 0, -basis, basis)
 
     def solve(self, dtype: torch.dtype) -> Solved:
         """Long, nearly parallel tangents break a float32 Cholesky, so that step is float64."""
@@ -90,4 +104,4 @@ class Charts(nn.Module):
         # Only NaN can make it fail, and training reports that as divergence.
         lower = torch.linalg.cholesky_ex(tangents.double() @ tangents.double().mT + identity).L
         frames = torch.linalg.solve_triangular(lower, identity, upper=False).to(dtype) @ tangents
-        return Solved.of(centres, frames, self.offsets.to(dtype))
+        return Solved.of(centres, frames, self.offsets.to(dtype), self.each)

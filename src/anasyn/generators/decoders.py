@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from anasyn.data.images import Shape
 from anasyn.generators.layers import StackedLinear, initial, silu_backward
+from anasyn.specs import NetworkSpec
 
 Backward = Callable[[Tensor], Tensor]
 """From a gradient at the drawings to the gradient at the latents. Weights get none."""
@@ -20,6 +21,9 @@ Decode = Callable[[Tensor], Drawn]
 class Decoders(nn.Module):
     """One decoder per group."""
 
+    relative_cost = 1
+    """Of a drawn pixel, against the trunk decoder's."""
+
     def select(self, groups: Tensor) -> Decode:
         """The decoders of these tiles. Their weights are gathered once, for a whole descent."""
         raise NotImplementedError
@@ -28,47 +32,27 @@ class Decoders(nn.Module):
         """Begin near this mean pixel. Rushing down to it from grey can saturate the sigmoid."""
 
 
-def patch_size(shape: Shape) -> int:
-    """The side of the patches that tile an image with a grid of at most 8 by 8."""
-    return max(2, math.ceil(max(shape.height, shape.width) / 8))
-
-
 class TrunkDecoders(Decoders):
     """Per group, two dense layers draw a coarse feature map. Two shared convolutions finish it.
 
     All the work is on the coarse grid, each cell of which becomes one patch of pixels.
     """
 
-    FEATURES = 24
-    HIDDEN = 32
-    PRIVATE_WEIGHTS = 4_000_000
-    """Past this many weights in their second layers, the groups share that layer too."""
-    TEMPLATE_PACE = 6.0
-    """Under a warp, that layer's bias is then a group's whole template, and must learn faster."""
-
     def __init__(
-        self,
-        groups: int,
-        latent_size: int,
-        width: int,
-        shape: Shape,
-        rng: torch.Generator,
-        *,
-        warped: bool,
+        self, spec: NetworkSpec, groups: int, latent_size: int, shape: Shape, rng: torch.Generator
     ) -> None:
         super().__init__()
-        self.shape = shape
-        self.patch = patch_size(shape)
+        self.shape, self.patch = shape, spec.patch
         self.grid = math.ceil(shape.height / self.patch), math.ceil(shape.width / self.patch)
-        features = math.prod(self.grid) * self.FEATURES
-        outputs = shape.channels * self.patch**2
-        shared = groups == 1 or groups * width * features > self.PRIVATE_WEIGHTS
-        self.first = StackedLinear(groups, latent_size, width, rng)
-        pace = self.TEMPLATE_PACE if warped and shared and groups > 1 else 1.0
-        self.second = StackedLinear(groups, width, features, rng, shared=shared, bias_pace=pace)
-        self.mix = initial(self.HIDDEN, self.FEATURES, 3, 3, fan_in=9 * self.FEATURES, rng=rng)
-        self.mix_bias = nn.Parameter(torch.zeros(self.HIDDEN))
-        self.paint = initial(outputs, self.HIDDEN, 3, 3, fan_in=9 * self.HIDDEN, rng=rng)
+        features, outputs = math.prod(self.grid) * spec.features, shape.channels * self.patch**2
+        shared, rate = spec.shared_features, spec.feature_bias_rate
+        self.first = StackedLinear(groups, latent_size, spec.width, rng)
+        self.second = StackedLinear(
+            groups, spec.width, features, rng, shared=shared, bias_rate=rate
+        )
+        self.mix = initial(spec.hidden, spec.features, 3, 3, fan_in=9 * spec.features, rng=rng)
+        self.mix_bias = nn.Parameter(torch.zeros(spec.hidden))
+        self.paint = initial(outputs, spec.hidden, 3, 3, fan_in=9 * spec.hidden, rng=rng)
         self.paint_bias = nn.Parameter(torch.zeros(outputs))
 
     def select(self, groups: Tensor) -> Decode:
@@ -101,6 +85,7 @@ class TrunkDecoders(Decoders):
         nn.init.constant_(self.paint_bias, float(torch.tensor(brightness).logit(eps=0.02)))
 
     def _to_pixels(self, patches: Tensor) -> Tensor:
+        """From (N, channels * side^2, down, across) to (N, channels, height, width)."""
         (down, across), (channels, height, width), side = self.grid, self.shape, self.patch
         cells = patches.permute(0, 2, 3, 1).reshape(-1, down, across, channels, side, side)
         canvas = cells.permute(0, 3, 1, 4, 2, 5).reshape(-1, channels, down * side, across * side)
@@ -126,7 +111,11 @@ class PaperDecoders(Decoders):
     cropped to fit.
     """
 
-    def __init__(self, groups: int, latent_size: int, shape: Shape, rng: torch.Generator) -> None:
+    relative_cost = 5
+
+    def __init__(
+        self, spec: NetworkSpec, groups: int, latent_size: int, shape: Shape, rng: torch.Generator
+    ) -> None:
         super().__init__()
         self.shape = shape
         # A first kernel of k ends as 4 k + 12 pixels.
@@ -181,7 +170,7 @@ class _StackedBatchNorm(nn.Module):
             tensor.index_select(0, groups).flatten()
             for tensor in (self.mean, self.variance, self.gain, self.offset)
         )
-        maps = F.batch_norm(maps, mean, variance, gain, offset, training=self.training)
+        maps = F.batch_norm(maps.float(), mean, variance, gain, offset, training=self.training)
         if self.training:
             self.mean[groups] = mean.view(len(groups), -1)
             self.variance[groups] = variance.view(len(groups), -1)

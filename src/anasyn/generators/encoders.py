@@ -7,51 +7,30 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from anasyn.data.images import Shape
-from anasyn.generators.decoders import patch_size
 from anasyn.generators.layers import StackedConvolution, StackedLinear
-
-LOG_DEVIATIONS = (-3.0, 0.5)
-"""The range of a posterior's log standard deviation. Without a KL term it would fall for ever."""
+from anasyn.specs import NetworkSpec
 
 
 class Encoders(nn.Module):
-    """A convolutional body, shared or one per group, under a linear head per group.
-
-    If `signless`, an image and its negative look almost alike to it. With `one_head`, the heads
-    differ only in their biases.
-    """
-
-    CHANNELS = 32
-    DENSE_WEIGHTS = 4_000_000
-    """The budget for the bodies' dense layers: many separate encoders each get a narrow one."""
+    """A convolutional body, shared or one per group, under a linear head per group."""
 
     def __init__(
-        self,
-        groups: int,
-        latent_size: int,
-        shape: Shape,
-        rng: torch.Generator,
-        *,
-        shared: bool,
-        signless: bool,
-        one_head: bool,
+        self, spec: NetworkSpec, groups: int, latent_size: int, shape: Shape, rng: torch.Generator
     ) -> None:
         super().__init__()
-        self.shape, self.shared = shape, shared
-        self.first_activation = torch.abs if signless else F.silu
-        bodies = 1 if shared else groups
-        stride = patch_size(shape)
-        cells = math.ceil(shape.height / stride / 2) * math.ceil(shape.width / stride / 2)
-        features = cells * self.CHANNELS
-        width = max(
-            latent_size, min(256 if shared else 128, self.DENSE_WEIGHTS // (bodies * features))
-        )
+        self.spec, self.shape, self.shared = spec, shape, spec.shared_encoder
+        # Where a gain may be negative, an image and its negative should look almost alike.
+        self.first_activation = F.silu if spec.likelihood == "pixels" else torch.abs
+        bodies, channels, stride = 1 if self.shared else groups, spec.encoder_channels, spec.patch
         self.fine = StackedConvolution(
-            bodies, shape.channels, self.CHANNELS, 2 * stride - 1, stride, rng
+            bodies, shape.channels, channels, 2 * stride - 1, stride, rng
         )
-        self.coarse = StackedConvolution(bodies, self.CHANNELS, self.CHANNELS, 3, 2, rng)
-        self.dense = StackedLinear(bodies, features, width, rng)
-        self.head = StackedLinear(groups, width, 2 * latent_size, rng, shared=one_head)
+        self.coarse = StackedConvolution(bodies, channels, channels, 3, 2, rng)
+        features = encoder_cells(shape, stride) * channels
+        self.dense = StackedLinear(bodies, features, spec.encoder_width, rng)
+        self.head = StackedLinear(
+            groups, spec.encoder_width, 2 * latent_size, rng, shared=spec.shared_head
+        )
 
     def forward(self, images: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
         """Means and log standard deviations for flat images (tiles, rows, pixels)."""
@@ -70,5 +49,10 @@ class Encoders(nn.Module):
 
     def posterior(self, features: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
         means, spreads = self.head.select(groups)(features).chunk(2, dim=-1)
-        low, high = LOG_DEVIATIONS
+        low, high = self.spec.min_log_deviation, self.spec.max_log_deviation
         return means, low + (high - low) * spreads.sigmoid()
+
+
+def encoder_cells(shape: Shape, patch: int) -> int:
+    """In the last map of an encoder's body."""
+    return math.ceil(shape.height / patch / 2) * math.ceil(shape.width / patch / 2)

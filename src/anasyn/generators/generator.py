@@ -6,14 +6,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from anasyn.configs import Autoencoders
 from anasyn.data.images import Shape
+from anasyn.errors import AnasynError
 from anasyn.generators.decoders import Decode, Decoders, PaperDecoders, TrunkDecoders
-from anasyn.generators.encoders import LOG_DEVIATIONS, Encoders
-from anasyn.generators.likelihoods import FreeGain, choose_likelihood
+from anasyn.generators.encoders import Encoders
+from anasyn.generators.likelihoods import make_likelihood
 from anasyn.generators.priors import Cost, Discriminator, Penalty
 from anasyn.generators.warps import Warp
 from anasyn.seeds import stream
+from anasyn.specs import NetworkSpec
 from anasyn.tensors import dot
 
 
@@ -39,60 +40,50 @@ class Generator(nn.Module):
     """
 
     NOISE_PAIRS = 2
-    MOST_HEADS = 50
-    """Under a warp, dimensions mean the same for all groups, and more than this share one head."""
+    """The fewest opposite pairs of draws under which fitted variances do not follow one draw."""
     NUDGE = 0.25
+    """Tangents are differences over this many deviations, which smooths out a decoder's kinks."""
 
     noise: Tensor
     mask: Tensor | None
 
     def __init__(
         self,
-        config: Autoencoders,
+        spec: NetworkSpec,
         groups: int,
         shape: Shape,
         seed: int = 0,
-        latent_sizes: Tensor | None = None,
+        latent_sizes: list[int] | None = None,
     ) -> None:
         super().__init__()
-        assert config.latent_size and config.width and config.prior_weight, "resolved from the data"
-        size = config.latent_size if latent_sizes is None else int(latent_sizes.max())
-        self.groups, self.shape = groups, shape
-        self.latent_size, self.prior_weight = size, config.prior_weight
-        self.kl_weight = config.prior_weight * config.kl
-        self.likelihood = choose_likelihood(config.likelihood, shape, binary=config.binary)
-        drawn, shared = self.likelihood.drawn, config.shared_encoder
-        self.decoders: Decoders = (
-            TrunkDecoders(
-                groups,
-                size,
-                config.width,
-                drawn,
-                stream(seed, "decoders"),
-                warped=bool(config.warp),
-            )
-            if config.decoder == "trunk"
-            else PaperDecoders(groups, size, drawn, stream(seed, "decoders"))
+        size = max(latent_sizes or [spec.latent_size])
+        if spec.warp > spec.latent_size:
+            raise AnasynError("warp may be at most latent_size.")
+        self.spec, self.groups, self.shape, self.latent_size = spec, groups, shape, size
+        self.prior_weight, self.kl_weight = spec.prior_weight, spec.prior_weight * spec.kl
+        self.likelihood = make_likelihood(spec, shape)
+        drawn, kind = self.likelihood.drawn, {"trunk": TrunkDecoders, "paper": PaperDecoders}
+        self.decoders: Decoders = kind[spec.decoder](
+            spec, groups, size, drawn, stream(seed, "decoders")
         )
-        self.warp = Warp(config.warp, drawn) if config.warp else None
-        self.encoders: Encoders | None = Encoders(
-            groups,
-            size,
-            shape,
-            stream(seed, "encoders"),
-            shared=shared,
-            signless=isinstance(self.likelihood, FreeGain),
-            one_head=bool(config.warp) and groups > self.MOST_HEADS,
-        )
-        self.discriminator = (
-            Discriminator(groups, size, stream(seed, "discriminator"), shared=shared)
-            if config.discriminator
-            else None
-        )
-        signs = torch.randint(2, (self.NOISE_PAIRS, size), generator=stream(seed, "noise")) * 2 - 1
-        self.register_buffer("noise", torch.cat([signs, -signs]).float())
-        mask = None if latent_sizes is None else torch.arange(size) < latent_sizes[:, None, None]
-        self.register_buffer("mask", mask, persistent=False)
+        self.drawing_cost = self.decoders.relative_cost * drawn.pixels
+        self.warp = Warp(spec.warp, spec.warp_amount, drawn) if spec.warp else None
+        self.encoders: Encoders | None = None
+        if spec.has_encoder:
+            self.encoders = Encoders(spec, groups, size, shape, stream(seed, "encoders"))
+        self.discriminator: Discriminator | None = None
+        if spec.discriminator:
+            self.discriminator = Discriminator(spec, groups, size, stream(seed, "discriminator"))
+        rng = stream(seed, "noise")
+        with torch.device("cpu"):
+            signs = 2 * torch.randint(2, (self.NOISE_PAIRS, size), generator=rng) - 1
+            self.register_buffer("noise", torch.cat([signs, -signs]).float())
+            mask = torch.arange(size) < torch.tensor(latent_sizes or [size])[:, None, None]
+            self.register_buffer("mask", mask if latent_sizes else None, persistent=False)
+
+    def start_from(self, images: Tensor) -> None:
+        """Set, before training, the weights that a sample of the images or a formula can give."""
+        self.decoders.start_at(self.likelihood.first_brightness(images))
 
     def used(self, latents: Tensor, groups: Tensor) -> Tensor:
         """With zeros in the dimensions that each tile's group lacks."""
@@ -104,19 +95,39 @@ class Generator(nn.Module):
         means, log_deviations = self.encoders(targets, groups)
         return self.used(means, groups), self.used(log_deviations, groups)
 
+    def encoder_starts(self, targets: Tensor) -> Callable[[Tensor, Tensor], Tensor] | None:
+        """From tiles of rows of `targets`, and their groups, to means and log deviations."""
+        encoders = self.encoders
+        assert encoders
+        none = torch.zeros(1, dtype=torch.long, device=targets.device)
+        shared = encoders.features(targets[None], none)[0].float() if encoders.shared else None
+
+        def starts(rows: Tensor, groups: Tensor) -> Tensor:
+            features = encoders.features(targets[rows], groups) if shared is None else shared[rows]
+            return torch.cat(encoders.posterior(features, groups), dim=-1).float()
+
+        return starts
+
+    def latent_loss(self, latents: Tensor, samples: Tensor, groups: Tensor) -> Tensor | float:
+        """The adversarial game. Each of its two terms reaches only its own player's weights."""
+        if not self.discriminator:
+            return 0.0
+        fooling = self.discriminator.select(groups)(latents)[0].mean()
+        return fooling + self.discriminator.loss(samples, latents, groups)
+
     def decode(self, groups: Tensor) -> Decode:
         decode = self.decoders.select(groups)
         return self.warp.after(decode) if self.warp else decode
 
     def penalty(self, groups: Tensor) -> Penalty:
         """What a latent costs, in units of energy."""
-        doubt = self.discriminator.select(groups) if self.discriminator else None
+        adversarial = self.discriminator.select(groups) if self.discriminator else None
 
         def cost(latents: Tensor) -> Cost:
             gaussian = self.kl_weight / 2 * dot(latents, latents)
-            if not doubt:
+            if not adversarial:
                 return gaussian, lambda: self.kl_weight * latents
-            loss, gradient = doubt(latents)
+            loss, gradient = adversarial(latents)
             return (
                 gaussian.add(loss, alpha=self.prior_weight),
                 lambda: (self.kl_weight * latents).add(gradient(), alpha=self.prior_weight),
@@ -158,7 +169,7 @@ class Generator(nn.Module):
         The noise is fixed, so the search is deterministic. It comes in opposite pairs of signs, for
         which the Gaussian term is exact: with the entropy added here it is the KL divergence.
         """
-        draws = len(self.noise)
+        draws, low, high = len(self.noise), self.spec.min_log_deviation, self.spec.max_log_deviation
         energy = self.energy(targets.repeat_interleave(draws, dim=1), groups)
 
         def average(values: Tensor) -> Tensor:
@@ -166,7 +177,7 @@ class Generator(nn.Module):
 
         def score(states: Tensor) -> Score:
             means, unbounded = states.chunk(2, dim=-1)
-            log_deviations = unbounded.clamp(*LOG_DEVIATIONS)
+            log_deviations = unbounded.clamp(low, high)
             offsets = log_deviations.exp()[:, :, None] * self.noise
             sampled = energy((means[:, :, None] + offsets).flatten(1, 2))
             entropy = self.kl_weight * self.used(log_deviations + 0.5, groups).sum(-1)

@@ -14,7 +14,10 @@ from torch import Tensor, nn
 
 def initial(*shape: int, fan_in: int, rng: torch.Generator) -> nn.Parameter:
     """Normal weights that keep the variance of their input."""
-    return nn.Parameter(torch.randn(shape, generator=rng) / math.sqrt(fan_in))
+    weights = torch.empty(shape)
+    if not weights.is_meta:
+        weights.normal_(generator=rng).div_(math.sqrt(fan_in))
+    return nn.Parameter(weights)
 
 
 def silu_backward(gradient: Tensor, inputs: Tensor) -> Tensor:
@@ -56,17 +59,17 @@ class StackedLinear(nn.Module):
         rng: torch.Generator,
         *,
         shared: bool = False,
-        bias_pace: float = 1.0,
+        bias_rate: float = 1.0,
     ) -> None:
         super().__init__()
-        self.bias_pace = bias_pace
+        self.bias_rate = bias_rate
         copies = () if shared else (groups,)
         self.weight = initial(*copies, inputs, outputs, fan_in=inputs, rng=rng)
         self.bias = nn.Parameter(torch.zeros(groups, 1, outputs))
 
     def select(self, groups: Tensor) -> Affine:
         weight = self.weight if self.weight.ndim == 2 else self.weight.index_select(0, groups)
-        return Affine(weight, self.bias_pace * self.bias.index_select(0, groups))
+        return Affine(weight, self.bias_rate * self.bias.index_select(0, groups))
 
 
 class StackedConvolution(nn.Module):

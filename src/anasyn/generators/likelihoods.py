@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from anasyn.data.images import Shape
+from anasyn.specs import LikelihoodSpec
 from anasyn.tensors import dot
-
-THRESHOLD = 0.5
 
 
 class Fit(NamedTuple):
@@ -22,12 +21,18 @@ class Fit(NamedTuple):
 class Likelihood(nn.Module):
     """Squared error. Drawings are compared with *targets*, which here are the images themselves."""
 
+    is_pixel_distance = True
+    """Whether an error's root moves no faster than the image, as the radius estimate needs."""
+    threshold: float | None = None
+    """The level that a change must cross to have any effect, if there is one."""
+    max_threshold = torch.inf
+    """An energy that any image can reach without being drawn. Rejection must start below it."""
     planes = 1
     """The parts of a target with which the one drawing is compared."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, spec: LikelihoodSpec, shape: Shape) -> None:
         super().__init__()
-        self.shape = self.drawn = shape
+        self.spec, self.shape, self.drawn = spec, shape, shape
 
     def targets(self, images: Tensor) -> Tensor:
         return images
@@ -35,6 +40,14 @@ class Likelihood(nn.Module):
     def fit(self, drawings: Tensor, targets: Tensor) -> Fit:
         residuals = drawings - targets
         return Fit(dot(residuals, residuals), drawings, residuals)
+
+    def target_gradient(self, fitted: Tensor, targets: Tensor) -> Tensor:
+        """Of the error in the targets, given the drawings that `fit` returned."""
+        return 2 * (targets - fitted)
+
+    def first_brightness(self, images: Tensor) -> float:
+        """The grey that an untrained decoder should draw."""
+        return float(images.mean())
 
     def standard(self, drawings: Tensor) -> Tensor:
         """A decoder's drawings as they would be fitted to an ordinary target."""
@@ -48,25 +61,49 @@ class Likelihood(nn.Module):
         """Standard drawings, as pictures (N, channels, height, width)."""
         return torch.unflatten(drawings, -1, self.drawn)
 
+    # A bank keeps standard drawings less a centre, in a subspace. There, an error is split into
+    # the target's own part, the drawing's own part, and a score that needs both.
+
+    def bank_centre(self, drawings: Tensor) -> Tensor:
+        return drawings.mean(0)
+
+    def bank_target_errors(self, centred: Tensor) -> Tensor:
+        """From (targets, planes, pixels) to (targets,)."""
+        return dot(centred, centred).sum(1)
+
+    def bank_offsets(self, centred: Tensor, costs: Tensor) -> Tensor:
+        return costs + dot(centred, centred)
+
+    def bank_scores(self, queries: Tensor, keys: Tensor, offsets: Tensor) -> Tensor:
+        """(tiles, rows, entries), from (tiles, rows, planes, d), (tiles, entries, d), offsets."""
+        return torch.baddbmm(offsets[:, None], queries[:, :, 0], keys.mT, alpha=-2)
+
 
 class Thresholded(Likelihood):
     """Binary ABS. The step has no useful gradient, so gradients pass straight through."""
 
+    is_pixel_distance = False
+    threshold: float = 0.5
+
     def targets(self, images: Tensor) -> Tensor:
-        return (images > THRESHOLD).to(images.dtype) + (images - images.detach())
+        return (images > self.threshold).to(images.dtype) + (images - images.detach())
 
 
 class FreeGain(Likelihood):
     """min over a of |t - a g|^2, for a target t without its brightness and at a standard contrast.
 
-    The gain a has a closed form, and may be negative, so polarity costs the search nothing.
+    The gain a has a closed form, and may be negative, so polarity costs the search nothing. What a
+    faint target lacks of the standard length counts as error, so nothing redraws a blank image.
     """
 
-    LENGTH = 10.0
-    """Of a target with clear contrast. It puts the energies on the scale of handwriting's."""
-    NOISE = 0.002
-    """Contrast below this, per pixel, is not amplified. What a target then lacks in length counts
-    as error, so that nothing redraws a blank image."""
+    is_pixel_distance = False
+    TINY = 1e-6
+    """Added to a pattern's squared length, so that a flat drawing has a gain of zero."""
+
+    def __init__(self, spec: LikelihoodSpec, shape: Shape) -> None:
+        super().__init__(spec, shape)
+        self.length = spec.target_length
+        self.max_threshold = 0.9 * self.length**2  # a tenth of the target, at least, must be drawn
 
     def background(self, images: Tensor) -> Tensor:
         """What costs nothing to draw: each channel's mean."""
@@ -83,14 +120,21 @@ class FreeGain(Likelihood):
 
     def fit(self, drawings: Tensor, targets: Tensor) -> Fit:
         pattern, planes = drawings[..., None, :] - 0.5, targets.unflatten(-1, (self.planes, -1))
-        products = dot(planes, pattern)
-        gains = (products / (dot(pattern, pattern) + 1e-6))[..., None]
-        fitted = gains * pattern
+        products = dot(planes, pattern)  # (..., planes)
+        gains = (products / (dot(pattern, pattern) + self.TINY))[..., None]
+        fitted = gains * pattern  # (..., planes, drawn pixels)
         slopes = (gains * (fitted - planes)).sum(-2)
-        return Fit(self.LENGTH**2 - dot(gains[..., 0], products), fitted.flatten(-2), slopes)
+        return Fit(self.length**2 - dot(gains[..., 0], products), fitted.flatten(-2), slopes)
+
+    def target_gradient(self, fitted: Tensor, targets: Tensor) -> Tensor:
+        return -2 * fitted
+
+    def first_brightness(self, images: Tensor) -> float:
+        return 0.5
 
     def standard(self, drawings: Tensor) -> Tensor:
-        return self.LENGTH * nn.functional.normalize(drawings - 0.5, dim=-1)
+        pattern = drawings - 0.5
+        return self.length * pattern / (dot(pattern, pattern)[..., None] + self.TINY).sqrt()
 
     def in_pixels(self, drawings: Tensor, images: Tensor) -> Tensor:
         lit = self.background(images) + drawings * self._contrast(self.detail(images))
@@ -99,9 +143,23 @@ class FreeGain(Likelihood):
     def shown(self, drawings: Tensor) -> Tensor:
         return super().shown(0.5 + nn.functional.normalize(drawings, p=torch.inf, dim=-1) / 2)
 
+    def bank_centre(self, drawings: Tensor) -> Tensor:
+        return torch.zeros_like(drawings[0])  # a gain scales about zero
+
+    def bank_target_errors(self, centred: Tensor) -> Tensor:
+        return centred.new_full((len(centred),), self.length**2)
+
+    def bank_offsets(self, centred: Tensor, costs: Tensor) -> Tensor:
+        return costs
+
+    def bank_scores(self, queries: Tensor, keys: Tensor, offsets: Tensor) -> Tensor:
+        """The best gain takes away the square of the target's part along the drawing."""
+        along = (queries.flatten(1, 2) / self.length) @ keys.mT
+        return offsets[:, None] - torch.unflatten(along.square_(), 1, (-1, self.planes)).sum(2)
+
     def _contrast(self, detail: Tensor) -> Tensor:
-        floor = self.NOISE**2 * self.shape.pixels
-        return (dot(detail, detail)[..., None] + floor).sqrt() / self.LENGTH
+        floor = self.spec.noise**2 * self.shape.pixels
+        return (dot(detail, detail)[..., None] + floor).sqrt() / self.length
 
 
 class Photo(FreeGain):
@@ -110,23 +168,19 @@ class Photo(FreeGain):
     Shading is free too, and pixels count less towards the edges, which hold other objects.
     """
 
-    LEAST_BLUR = 1.5
-    """In pixels."""
-
     down: Tensor
     across: Tensor
     window: Tensor
 
-    def __init__(self, shape: Shape, blur: float = 0.1, window: float = 0.25) -> None:
-        """`blur` and `window` are standard deviations, as shares of the image's sides."""
-        super().__init__(shape)
+    def __init__(self, spec: LikelihoodSpec, shape: Shape) -> None:
+        super().__init__(spec, shape)
         self.planes, self.drawn = shape.channels, shape._replace(channels=1)
-        rows, columns = ((torch.arange(side) + 0.5) / side - 0.5 for side in shape[1:])
+        rows, columns = ((torch.arange(n, device="cpu") + 0.5) / n - 0.5 for n in shape[1:])
         for name, places in {"down": rows, "across": columns}.items():
-            spread = max(blur, self.LEAST_BLUR / len(places))
+            spread = max(spec.blur, spec.min_blur / len(places))
             shading = (-((places[:, None] - places) / spread).square() / 2).softmax(dim=1)
             self.register_buffer(name, shading, persistent=False)
-        weights = (-(rows[:, None].square() + columns.square()) / (2 * window**2)).exp()
+        weights = (-(rows[:, None].square() + columns.square()) / (2 * spec.window**2)).exp()
         self.register_buffer("window", weights.flatten().repeat(shape.channels), persistent=False)
 
     def background(self, images: Tensor) -> Tensor:
@@ -136,7 +190,6 @@ class Photo(FreeGain):
         return self.window * super().detail(images)
 
 
-def choose_likelihood(name: str | None, shape: Shape, *, binary: bool = False) -> Likelihood:
-    if binary:
-        return Thresholded(shape)
-    return {"pixels": Likelihood, "gain": FreeGain, "photo": Photo}[name or "pixels"](shape)
+def make_likelihood(spec: LikelihoodSpec, shape: Shape) -> Likelihood:
+    kinds = {"pixels": Likelihood, "gain": FreeGain, "photo": Photo}
+    return (Thresholded if spec.binary else kinds[spec.likelihood])(spec, shape)

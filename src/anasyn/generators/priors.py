@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from anasyn.generators.layers import Affine, StackedLinear, silu_backward
+from anasyn.specs import NetworkSpec
 
 Cost = tuple[Tensor, Callable[[], Tensor]]
 """Of latents (tiles, rows, latent): a value (tiles, rows), and its backward pass."""
@@ -25,17 +26,15 @@ class Discriminator(nn.Module):
     the *mixture* of all groups look like the prior, and each group's bank would be mostly junk.
     """
 
-    WIDTH = 64
-    WEIGHT = 4.0
-    """Of the discriminator's loss, against the KL term."""
-
     def __init__(
-        self, groups: int, latent_size: int, rng: torch.Generator, *, shared: bool
+        self, spec: NetworkSpec, groups: int, latent_size: int, rng: torch.Generator
     ) -> None:
         super().__init__()
-        self.first = StackedLinear(groups, latent_size, self.WIDTH, rng, shared=shared)
-        self.second = StackedLinear(groups, self.WIDTH, self.WIDTH, rng, shared=shared)
-        self.last = StackedLinear(groups, self.WIDTH, 1, rng, shared=shared)
+        self.weight, width = spec.discriminator_weight, spec.discriminator_width
+        self.first, self.second, self.last = (
+            StackedLinear(groups, inputs, outputs, rng, shared=spec.shared_discriminator)
+            for inputs, outputs in ((latent_size, width), (width, width), (width, 1))
+        )
 
     def loss(self, samples: Tensor, encoded: Tensor, groups: Tensor) -> Tensor:
         """The discriminator's own loss, on the prior's samples and the encoder's."""
@@ -51,13 +50,13 @@ class Discriminator(nn.Module):
         def penalty(latents: Tensor) -> Cost:
             lower = first(latents)
             upper = second(F.silu(lower))
-            doubt = -last(F.silu(upper))
+            fake_logits = -last(F.silu(upper))
 
             def gradient() -> Tensor:
-                slope = silu_backward(last.backward(-self.WEIGHT * doubt.sigmoid()), upper)
+                slope = silu_backward(last.backward(-self.weight * fake_logits.sigmoid()), upper)
                 return first.backward(silu_backward(second.backward(slope), lower))
 
-            return self.WEIGHT * F.softplus(doubt).squeeze(-1), gradient
+            return self.weight * F.softplus(fake_logits).squeeze(-1), gradient
 
         return penalty
 

@@ -6,15 +6,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from anasyn.configs import Latent
 from anasyn.data.images import Shape
 from anasyn.generators.decoders import Decode, Drawn
 from anasyn.generators.generator import Generator
 from anasyn.generators.priors import Cost, Discriminator, Penalty
 from anasyn.seeds import stream
+from anasyn.specs import NetworkSpec
 from anasyn.tensors import dot
 
 REPULSION_STEPS = 100
+REPULSION_SHARPNESS = 20
+"""A mean is pushed mostly by the others within a twentieth of its nearest one's distance."""
 
 
 class SharedGenerator(Generator):
@@ -24,19 +26,32 @@ class SharedGenerator(Generator):
     decoder sees z itself, so a descent is free to end in another class's region.
     """
 
-    MOST_PRIVATE_DISCRIMINATORS = 100
-    """With more classes, the discriminators differ only in their biases."""
+    PLACEMENT_WEIGHT = 10.0
+    """Of the thesis's discriminative loss, whose logits are log p(z | y), in nats."""
 
     means: Tensor
 
-    def __init__(self, config: Latent, classes: int, shape: Shape, seed: int = 0) -> None:
-        super().__init__(config, 1, shape, seed)
-        self.groups, self.regulariser = classes, config.regulariser
-        if config.discriminator:
-            shared = classes > self.MOST_PRIVATE_DISCRIMINATORS
+    def __init__(
+        self, spec: NetworkSpec, classes: int, shape: Shape, seed: int, separation: float
+    ) -> None:
+        super().__init__(spec, 1, shape, seed)
+        self.groups, self.separation = classes, separation
+        if spec.discriminator:
             rng = stream(seed, "discriminator")
-            self.discriminator = Discriminator(classes, self.latent_size, rng, shared=shared)
+            self.discriminator = Discriminator(spec, classes, self.latent_size, rng)
         self.register_buffer("means", torch.zeros(classes, self.latent_size))
+
+    def start_from(self, images: Tensor) -> None:
+        super().start_from(images)
+        self.means[:] = class_means(self.groups, self.latent_size, self.separation)
+
+    def encoder_starts(self, targets: Tensor) -> None:
+        """The encoder gives one latent for all classes, which is no start for a rival's region."""
+
+    def latent_loss(self, latents: Tensor, samples: Tensor, groups: Tensor) -> Tensor:
+        logits = self.log_likelihoods(latents + self.means[groups, None])
+        misplaced = F.cross_entropy(logits.flatten(0, 1), groups.repeat_interleave(logits.shape[1]))
+        return super().latent_loss(latents, samples, groups) + self.PLACEMENT_WEIGHT * misplaced
 
     def locate(self, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The encoder's z for targets (images, pixels), and its log standard deviations."""
@@ -69,10 +84,10 @@ class SharedGenerator(Generator):
     def penalty(self, groups: Tensor) -> Penalty:
         """The prior's own -log p(z | the group's class), or one of the thesis's regularisers."""
         origins, weight = self.means[groups, None], self.prior_weight
-        if self.regulariser == "prior":
+        if self.spec.regulariser == "prior":
             return lambda latents: (weight / 2 * dot(latents, latents), lambda: weight * latents)
         regulariser = (
-            self._entropy if self.regulariser == "entropy" else self._closest_discriminator
+            self._entropy if self.spec.regulariser == "entropy" else self._closest_discriminator
         )
 
         def cost(latents: Tensor) -> Cost:
@@ -95,12 +110,12 @@ class SharedGenerator(Generator):
     def _entropy(self, points: Tensor) -> Cost:
         """Of p(y | z), with the weight that the discriminator's loss has."""
         logs = self.log_likelihoods(points).log_softmax(-1)
-        entropy = -dot(logs.exp(), logs)
+        entropy, weight = -dot(logs.exp(), logs), self.spec.discriminator_weight
 
         def gradient() -> Tensor:
-            return -Discriminator.WEIGHT * (logs.exp() * (logs + entropy[..., None])) @ self.means
+            return -weight * (logs.exp() * (logs + entropy[..., None])) @ self.means
 
-        return Discriminator.WEIGHT * entropy, gradient
+        return weight * entropy, gradient
 
 
 def class_means(classes: int, dimensions: int, separation: float) -> Tensor:
@@ -114,7 +129,7 @@ def class_means(classes: int, dimensions: int, separation: float) -> Tensor:
     for step in range(REPULSION_STEPS):
         squares = torch.cdist(points, points).square().fill_diagonal_(torch.inf)
         nearest = squares.amin(1, keepdim=True)
-        push = F.normalize(points - (-20 * squares / nearest).softmax(1) @ points)
-        pace = 0.5 * nearest.sqrt().mean() * (1 - step / REPULSION_STEPS)
-        points = F.normalize(points + pace * push)
+        push = F.normalize(points - (-REPULSION_SHARPNESS * squares / nearest).softmax(1) @ points)
+        step_size = 0.5 * nearest.sqrt().mean() * (1 - step / REPULSION_STEPS)
+        points = F.normalize(points + step_size * push)
     return points * separation / torch.pdist(points).min()

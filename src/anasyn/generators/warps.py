@@ -15,42 +15,84 @@ class Warp(nn.Module):
     shift, 6 are affine, and 12 are quadratic.
     """
 
-    LARGEST = 12
-    AMOUNT = 0.06
-    """The first standard deviation of a move, where an image spans 2."""
+    MAX_SIZE = 12
 
     places: Tensor
     flows: Tensor
 
-    def __init__(self, size: int, shape: Shape) -> None:
+    def __init__(self, size: int, amount: float, shape: Shape) -> None:
         super().__init__()
-        self.size, self.shape = size, shape
-        y, x = torch.meshgrid(
-            *((2 * torch.arange(side) + 1) / side - 1 for side in shape[1:]), indexing="ij"
-        )
+        self.size, self.amount, self.shape = size, amount, shape
+        sides = ((2 * torch.arange(n, device="cpu") + 1) / n - 1 for n in shape[1:])
+        y, x = torch.meshgrid(*sides, indexing="ij")
+        # The factors give the terms moves of a like size, and the squares a mean near zero.
         terms = torch.stack([x**0, 1.5 * x, 1.5 * y, 2 * x * y, 2 * x * x - 0.5, 2 * y * y - 0.5])
-        flows = terms[:, None, :, :, None] * torch.eye(2)[:, None, None]  # term, axis, y, x, axis
+        axes = torch.eye(2, device="cpu")[:, None, None]
+        flows = terms[:, None, :, :, None] * axes  # (term, axis, y, x, axis)
         self.register_buffer("places", torch.stack([x, y], dim=-1).flatten(), persistent=False)
         self.register_buffer("flows", flows.flatten(0, 1).flatten(1)[:size], persistent=False)
         self.amounts = nn.Parameter(torch.ones(size))
 
     def after(self, decode: Decode) -> Decode:
-        flows = self.AMOUNT * self.amounts[:, None] * self.flows
+        flows = self.amount * self.amounts[:, None] * self.flows
 
         def warped(latents: Tensor) -> Drawn:
             drawings, backward = decode(latents)
             canvas = drawings.reshape(-1, *self.shape).to(latents.dtype)
             grid = (latents[..., : self.size] @ flows + self.places).view(-1, *self.shape[1:], 2)
-            bent = F.grid_sample(canvas, grid, padding_mode="border", align_corners=False)
+            bent = resample(canvas, grid)
 
             def both(gradient: Tensor) -> Tensor:
-                at_canvas, at_grid = torch.ops.aten.grid_sampler_2d_backward(
-                    gradient.reshape(bent.shape), canvas, grid, 0, 1, False, [True, True]
-                )  # bilinear, with the border repeated
+                at_canvas, at_grid = _resample_backward(gradient.reshape(bent.shape), canvas, grid)
                 bending = at_grid.reshape(*latents.shape[:2], -1) @ flows.detach().T
                 padding = 0, latents.shape[2] - self.size
                 return backward(at_canvas.view(drawings.shape)) + F.pad(bending, padding)
 
-            return bent.view(drawings.shape), both
+            return bent.reshape(drawings.shape), both
 
         return warped
+
+
+def resample(canvas: Tensor, grid: Tensor) -> Tensor:
+    """Bilinear, with the border repeated. On a GPU, only a gather's backward pass repeats."""
+    if canvas.device.type == "cuda" and torch.is_grad_enabled():
+        corners, weights, _ = _corners(grid, *canvas.shape[2:])
+        return (_gathered(canvas, corners) * weights[:, None]).sum(2).view_as(canvas)
+    return F.grid_sample(canvas, grid, padding_mode="border", align_corners=False)
+
+
+def _resample_backward(gradient: Tensor, canvas: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
+    """torch's own kernel is fastest, but does not repeat on a GPU, and may have no derivative."""
+    if canvas.device.type != "cuda" and not torch.is_grad_enabled():
+        kernel = torch.ops.aten.grid_sampler_2d_backward
+        return kernel(gradient, canvas, grid, 0, 1, False, [True, True])  # type: ignore[no-any-return]
+    corners, weights, slopes = _corners(grid, *canvas.shape[2:])
+    gradient = gradient.flatten(2)[:, :, None]  # (N, channels, 1, pixels)
+    shares = (gradient * weights[:, None]).flatten(2)
+    places = corners.flatten(1)[:, None].expand_as(shares)
+    at_canvas = torch.zeros_like(canvas.flatten(2)).scatter_add(2, places, shares)
+    return at_canvas, ((gradient * _gathered(canvas, corners)).sum(1)[..., None] * slopes).sum(1)
+
+
+def _corners(grid: Tensor, height: int, width: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The pixels round each place (N, 4, places), their weights, and those weights' gradients."""
+    axes = []
+    for coordinates, side in zip(grid.flatten(1, 2).unbind(2), (width, height), strict=True):
+        place = ((coordinates + 1) * side - 1) / 2
+        slope = ((place > 0) & (place < side - 1)) * (side / 2)
+        place = place.clamp(0, side - 1)
+        low, share = place.long(), place.frac()
+        axes.append([(low, 1 - share, -slope), ((low + 1).clamp(max=side - 1), share, slope)])
+    parts = [
+        (width * y + x, down * across, torch.stack([down * dx, dy * across], dim=-1))
+        for y, down, dy in axes[1]
+        for x, across, dx in axes[0]
+    ]
+    corners, weights, slopes = (torch.stack(part, dim=1) for part in zip(*parts, strict=True))
+    return corners, weights, slopes
+
+
+def _gathered(canvas: Tensor, corners: Tensor) -> Tensor:
+    """(N, channels, 4, places)."""
+    places = corners.flatten(1)[:, None].expand(-1, canvas.shape[1], -1)
+    return torch.unflatten(canvas.flatten(2).gather(2, places), 2, (4, -1))

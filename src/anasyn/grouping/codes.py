@@ -16,7 +16,7 @@ from anasyn.seeds import stream
 
 THESIS_SUBSETS = ({0, 1, 2, 3, 9}, {0, 1, 4, 5, 8}, {0, 2, 4, 6, 8}, {5, 6, 7, 8, 9})
 SWEEPS = 8
-MOST_PARITIES = 1024
+MAX_PARITIES = 1024
 RESTARTS = 8
 
 
@@ -90,7 +90,7 @@ def _xor(words: Tensor, masks: Tensor) -> Tensor:
 def _masks(words: Tensor) -> Tensor:
     """The sets of bits whose parities split these words in new ways."""
     bits = words.shape[1]
-    numbers = torch.randperm(2**bits, generator=stream("masks"))[:MOST_PARITIES]
+    numbers = torch.randperm(2**bits, generator=stream("masks"))[:MAX_PARITIES]
     masks = _binary(torch.cat([numbers[:1] * 0, 2 ** torch.arange(bits), numbers]), bits)
     splits = _xor(words, masks)
     first: dict[bytes, int] = {}

@@ -19,13 +19,13 @@ class Distances:
 
     table: Tensor
     """(classes, images): from each image's latent to the closest latent of each class."""
-    targets: Tensor
+    class_ids: Tensor
     """(images,)."""
 
     @classmethod
-    def of(cls, latents: Tensor, targets: Tensor) -> Self:
-        members = latents[targets.argsort(stable=True)].split(targets.bincount().tolist())
-        return cls(torch.stack([torch.cdist(some, latents).amin(0) for some in members]), targets)
+    def of(cls, latents: Tensor, class_ids: Tensor) -> Self:
+        members = latents[class_ids.argsort(stable=True)].split(class_ids.bincount().tolist())
+        return cls(torch.stack([torch.cdist(some, latents).amin(0) for some in members]), class_ids)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -34,8 +34,8 @@ class Distances:
         """For only these classes, numbered in the order given."""
         numbers = torch.full((len(self),), -1)
         numbers[list(classes)] = torch.arange(len(classes))
-        targets = numbers[self.targets]
-        return Distances(self.table[list(classes)][:, targets >= 0], targets[targets >= 0])
+        class_ids = numbers[self.class_ids]
+        return Distances(self.table[list(classes)][:, class_ids >= 0], class_ids[class_ids >= 0])
 
     def between(self, sides: Sides) -> float:
         """d(C1, C2): the mean distance from an image to the other side, averaged both ways."""
@@ -48,14 +48,14 @@ class Distances:
         total = torch.zeros(len(on_left))
         for side in (on_left, ~on_left):
             members = side.nonzero()[:, 1].view(len(side), -1)
-            others = ~side[:, self.targets]
+            others = ~side[:, self.class_ids]
             total += (self.table[members].amin(1) * others).sum(1) / others.sum(1) / 2
         return total
 
     def likeness(self) -> Tensor:
         """(classes, classes), symmetric: largest for a class's closest neighbour, then fading."""
-        sums = torch.zeros(len(self), len(self)).index_add(1, self.targets, self.table)
-        means = sums / self.targets.bincount()
+        sums = torch.zeros(len(self), len(self)).index_add(1, self.class_ids, self.table)
+        means = sums / self.class_ids.bincount()
         means = (means + means.T).fill_diagonal_(torch.inf)
         nearest = means.topk(min(NEIGHBOURS, len(self) - 1), largest=False).values
         spread = (nearest[:, -1:] - nearest[:, :1]) / 2 + 1e-6

@@ -10,18 +10,18 @@ from anasyn.grouping.distances import Distances
 from anasyn.grouping.groups import Sides
 from anasyn.grouping.trees import Branch, grow
 
-MOST_ENUMERATED = 14
+MAX_ENUMERATED = 14
 """Classes at a node. 14 have 1,716 balanced splits, and each two more have four times as many."""
 VALUES_AT_ONCE = 10_000_000
-MOST_STARTS = 6
-MOST_ROUNDS = 40
+MAX_STARTS = 6
+MAX_ROUNDS = 40
 SINGLE_SWAPS = 3
 """When no bundle of swaps helps, this many classes of each side are tried in all pairs."""
 
 
 def greedy_tree(distances: Distances) -> Branch:
     def split(classes: Sequence[int]) -> Sides:
-        search = exact_split if len(classes) <= MOST_ENUMERATED else clustered_split
+        search = exact_split if len(classes) <= MAX_ENUMERATED else clustered_split
         on_left = search(distances.among(classes))
         on_left = (
             on_left == on_left[0]
@@ -46,7 +46,7 @@ def clustered_split(distances: Distances) -> Tensor:
     likeness = distances.likeness()
     scale = likeness.sum(1).rsqrt()
     vectors = torch.linalg.eigh(scale * likeness * scale[:, None]).eigenvectors * scale[:, None]
-    count = max(1, min(MOST_STARTS, VALUES_AT_ONCE // distances.table.numel()))
+    count = max(1, min(MAX_STARTS, VALUES_AT_ONCE // distances.table.numel()))
     ranks = vectors.T.flip(0)[1 : 1 + count].argsort().argsort()
     refined = [_refine(distances, start < len(distances) // 2) for start in ranks]
     return _best(distances, torch.stack(refined))[0]
@@ -61,7 +61,7 @@ def _best(distances: Distances, splits: Tensor) -> tuple[Tensor, float]:
 def _refine(distances: Distances, on_left: Tensor) -> Tensor:
     """Swap the classes that gain most by moving, for as long as d itself rises."""
     value = _best(distances, on_left[None])[1]
-    for _ in range(MOST_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         order = _gains(distances, on_left).argsort(descending=True, stable=True)
         left, right = order[on_left[order]], order[~on_left[order]]
         sizes = (4**power for power in range(6) if 4**power <= len(left) / 4)
@@ -80,17 +80,17 @@ def _refine(distances: Distances, on_left: Tensor) -> Tensor:
 
 def _gains(distances: Distances, on_left: Tensor) -> Tensor:
     """By how much the images' distances to the other side grow in all, if one class moves over."""
-    table, targets = distances.table, distances.targets
+    table, class_ids = distances.table, distances.class_ids
     gains = torch.zeros(len(distances))
     for side in (on_left, ~on_left):
-        members, inside = side.nonzero()[:, 0], side[targets]
+        members, inside = side.nonzero()[:, 0], side[class_ids]
         own = table[members]
         (first, second), (closest, _) = own.topk(2, dim=0, largest=False)
         across = table[~side].amin(0)
         # The images that it leaves find it closer than the other side was. Its own distance is 0,
         # so that sum takes away all of its own images' distances too.
         gains[members] -= (across - own).clamp_(min=0) @ inside.float()
-        gains.index_add_(0, targets[inside], second[inside])
+        gains.index_add_(0, class_ids[inside], second[inside])
         # The images that it joins lose it as their closest class across.
         gains.index_add_(0, members[closest[~inside]], (second - first)[~inside])
     return gains

@@ -11,12 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from anasyn.classifiers.explanations import Explanation
 from anasyn.errors import AnasynError
 from anasyn.files import PathLike
+from anasyn.pipelines.explanations import Explanation
 from anasyn.report.figures import legible, listed, plain_text, save_figure, shortened, show
 
-MOST_EXPLAINED = 24
+MAX_EXPLAINED = 24
 # In inches.
 SIDE, COLUMN, ROW, HEADING, MARGIN = 1.0, 1.2, 1.45, 0.35, 0.15
 
@@ -66,8 +66,8 @@ def plot_explanations(
 
 
 def check_count(images: int) -> None:
-    if not 1 <= images <= MOST_EXPLAINED:
-        raise AnasynError(f"One picture explains 1 to {MOST_EXPLAINED} images, not {images:,}.")
+    if not 1 <= images <= MAX_EXPLAINED:
+        raise AnasynError(f"One picture explains 1 to {MAX_EXPLAINED} images, not {images:,}.")
 
 
 def verdict(explanation: Explanation) -> str:

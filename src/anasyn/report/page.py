@@ -23,7 +23,7 @@ from anasyn.report.trees import draw_node_accuracies
 from anasyn.robustness.results import Evaluation
 
 MISTAKES = 6
-LARGEST_MATRIX = 50
+MAX_MATRIX = 50
 """Classes. With more, the page lists the commonest confusions instead."""
 CONFUSIONS = 20
 SAMPLED_GROUPS = 50
@@ -66,7 +66,7 @@ def _section(trial: Trial) -> dict[str, Any]:
 
 def _confusions(clean: Evaluation, classes: list[Any]) -> dict[str, Any]:
     counts = Counter(zip(clean.labels.tolist(), clean.predictions.tolist(), strict=True))
-    small = len(classes) <= LARGEST_MATRIX
+    small = len(classes) <= MAX_MATRIX
     return {
         "matrix": {
             label: [counts[label, other] for other in classes] for label in classes if small

@@ -7,7 +7,7 @@ import numpy as np
 
 from anasyn.api.evaluation import Plan
 from anasyn.api.unseen import choose_scored
-from anasyn.classifiers.base import Classifier
+from anasyn.classifiers.classifier import Classifier
 from anasyn.configs import Config
 from anasyn.data.datasets import Dataset, origin_of
 from anasyn.data.labels import positions_by_name
@@ -16,7 +16,7 @@ from anasyn.data.splits import indices_of
 from anasyn.report.text import format_share
 from anasyn.robustness.audit import Blocks
 
-MOST_LISTED = 20
+MAX_LISTED = 20
 """Classes. Of more, only the largest and the smallest are listed."""
 SCORED_BATCHES, MIN_SCORED = 10, 500
 """The held-out accuracy is on a sample of this many batches, so that a slow search stays brief."""
@@ -27,7 +27,7 @@ def describe_data(source: str, reading: Reading, data: Dataset) -> list[str]:
     counts = Counter(map(str, train.labels.tolist() + test.labels.tolist() * held_out))
     by_size = [f"{name} ({count:,})" for name, count in counts.most_common()]
     classes = [f"{name} ({counts[name]:,})" for name in map(str, np.unique(train.labels).tolist())]
-    if len(classes) > MOST_LISTED:
+    if len(classes) > MAX_LISTED:
         classes = [*by_size[:5], "...", *by_size[-5:]]
     split = f"{len(train):,} images to train on, and a test split of {len(test):,}."
     if held_out:

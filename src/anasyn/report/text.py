@@ -2,47 +2,47 @@
 
 import csv
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.cells import cell_len
+from rich.console import Console, RenderableType
+from rich.table import Column, Table
+from rich.tree import Tree
 
+from anasyn.data.sources import first_few
 from anasyn.progress import printable
 
 Record = Mapping[str, Any]
 
-MOST_NAMES = 12
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """The first column is aligned left, and the others right."""
-    lines = [list(header), *([printable(cell) for cell in row] for row in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        rest = (gap + cell for gap, cell in zip(gaps[1:], line[1:], strict=True))
-        print(line[0] + gaps[0], *rest, sep="  ")
+MAX_NAMES = 12
 
 
 def print_predictions(records: Sequence[Record]) -> None:
+    """Aligned by hand: rich would take a minute over 100,000 rows."""
     forms = {"file": "{}", "label": "{}", "confidence": "{:.1%}", "rejected": "{}", "radius": "{}"}
     names = [name for name in forms if name in records[0]]
-    print_table(names, ([forms[name].format(record[name]) for name in names] for record in records))
+    lines = [names, *([printable(forms[n].format(record[n])) for n in names] for record in records)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        print(line[0] + gaps[0], *map(str.__add__, gaps[1:], line[1:]), sep="  ")
 
 
 def print_tree(nodes: Sequence[tuple[Sequence[Any], Sequence[Any], str]]) -> None:
-    """Each of (left classes, right classes, note) under its parent. The root comes first."""
-    by_classes = {frozenset([*left, *right]): (left, right, note) for left, right, note in nodes}
-    waiting = [(nodes[0], 0)]
-    while waiting:
-        (left, right, note), depth = waiting.pop()
-        print(printable(f"{'    ' * depth}{_names(left)} / {_names(right)}  ({note})"))
-        waiting += [(by_classes[frozenset(s)], depth + 1) for s in (right, left) if len(s) > 1]
+    """Each of (left classes, right classes, note) under its parent. Parents come first."""
+    parents: dict[frozenset[Any], Tree] = {}
+    for left, right, note in nodes:
+        text = printable(f"{first_few(left, MAX_NAMES)} / {first_few(right, MAX_NAMES)}  ({note})")
+        parent = parents.get(frozenset([*left, *right]))
+        branch = parent.add(text) if parent else Tree(text)
+        parents[frozenset(left)] = parents[frozenset(right)] = branch
+    _print(next(iter(parents.values())))
 
 
-def _names(classes: Sequence[Any]) -> str:
-    more = f" and {len(classes) - MOST_NAMES:,} more" * (len(classes) > MOST_NAMES)
-    return ", ".join(map(str, classes[:MOST_NAMES])) + more
+def _print(renderable: RenderableType) -> None:
+    """With names as plain text, and lines never wrapped."""
+    Console(width=10_000, markup=False, emoji=False, highlight=False).print(renderable)
 
 
 def to_csv(records: Sequence[Record]) -> bytes:
@@ -120,7 +120,11 @@ def comparison_rows(summaries: Sequence[Record]) -> list[dict[str, str]]:
 
 def print_comparison(summaries: Sequence[Record]) -> None:
     rows, first = comparison_rows(summaries), summaries[0]
-    print_table(list(rows[0]), (list(row.values()) for row in rows))
+    columns = (Column(name, justify="left" if name == "method" else "right") for name in rows[0])
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row.values())
+    _print(table)
     print(f"\n{first['images']:,} test images; {first['attacks'][0]['images']:,} of them attacked.")
     if any(attack["flagged"] for summary in summaries for attack in summary["attacks"]):
         print("(!) A check for false robustness was flagged: see `anasyn evaluate --attack`.")

@@ -15,7 +15,7 @@ from anasyn.api.splitting import Splitting
 from anasyn.report.figures import legible, listed, plain_text, shortened
 from anasyn.robustness.accuracy import NodeAccuracy
 
-DEEPEST_DRAWN = 4
+MAX_DRAWN_DEPTH = 4
 ERRORS = LogNorm(0.001, 0.3, clip=True)
 """One scale for all trees, so that their pictures can be compared."""
 NAMED_CLASSES = 20
@@ -72,7 +72,7 @@ def draw_node_accuracies(nodes: Sequence[NodeAccuracy]) -> Figure:
 def _draw_tree(axes: Axes, boxes: Sequence[Box], title: str) -> None:
     """Each node halves its parent's width."""
     places = {frozenset(boxes[0].left + boxes[0].right): 0.5}
-    deepest = min(boxes[-1].depth, DEEPEST_DRAWN)
+    deepest = min(boxes[-1].depth, MAX_DRAWN_DEPTH)
     for depth, left, right, note, colour in (box for box in boxes if box.depth <= deepest):
         x = places[frozenset(left + right)]
         for side, sign in ((left, -1), (right, 1)):
@@ -96,12 +96,12 @@ def _draw_tree(axes: Axes, boxes: Sequence[Box], title: str) -> None:
 
 def _draw_latents(axes: Axes, splitting: Splitting) -> None:
     """In the plane along which the classes' means differ most."""
-    latents, targets = (part.numpy() for part in splitting.embedding)
-    means = np.stack([latents[targets == n].mean(0) for n in range(len(splitting.classes))])
+    latents, class_ids = (part.numpy() for part in splitting.embedding)
+    means = np.stack([latents[class_ids == n].mean(0) for n in range(len(splitting.classes))])
     plane = np.linalg.svd(means - means.mean(0)).Vh[:2].T
-    shown = np.random.default_rng(0).permutation(len(targets))[:POINTS]
+    shown = np.random.default_rng(0).permutation(len(class_ids))[:POINTS]
     few = len(means) <= NAMED_CLASSES
-    colours = targets if few else np.isin(targets, splitting.nodes[0].sides[1]).astype(int)
+    colours = class_ids if few else np.isin(class_ids, splitting.nodes[0].sides[1]).astype(int)
     palette = colormaps["tab20" if few and len(means) > 10 else "tab10"]
     size = 200 / math.sqrt(len(shown))
     xs, ys = (latents[shown] @ plane).T

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from anasyn.errors import AnasynError, first_line
+from anasyn.pipelines.base import Energies, Pipeline
 from anasyn.progress import notify
 
 Predictor = Callable[..., Any]
@@ -23,20 +24,21 @@ BATCH_EFFECT = 0.05
 """Another batch may move a logit by this share of the largest, as it does in a quantised model."""
 
 
-class Adapter:
+class Adapter(Pipeline):
     """Calls a predictor in its own precision, and finds the logits in what it returns.
 
     `images` are float32 NCHW, and are used to try the predictor out.
     """
 
     def __init__(self, predictor: Predictor, images: Tensor) -> None:
+        super().__init__()
         self.predictor, self.images = predictor, images[:PROBED_IMAGES]
         self.takes_logarithm, self.differentiable = False, True
         weights = (t.dtype for t in _tensors_of(predictor) if t.is_floating_point())
         failures = []
         for self.dtype in dict.fromkeys([next(weights, torch.float32), *PRECISIONS]):
             try:
-                scores = self(self.images)
+                scores = self.logits(self.images)
                 break
             except AnasynError as error:
                 failures.append(error)
@@ -46,7 +48,11 @@ class Adapter:
         # Probabilities flatten out far from a boundary, which would stall the attacks.
         self.takes_logarithm = bool((scores >= 0).all() and (scores.sum(1) - 1).abs().max() < 1e-3)
 
-    def __call__(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Energies:
+        logits = self.logits(images.unflatten(1, self.images.shape[1:]))
+        return Energies(-logits, torch.zeros(len(images)))
+
+    def logits(self, images: Tensor) -> Tensor:
         # Always a copy, in case the predictor changes its input in place.
         given = (images if self.differentiable else images.detach()).to(self.dtype, copy=True)
         try:
@@ -66,18 +72,20 @@ class Adapter:
         images = self.images.clone().requires_grad_()
         try:
             with torch.enable_grad():
-                torch.autograd.grad(self(images).sum(), images)
+                torch.autograd.grad(self.logits(images).sum(), images)
         except (AnasynError, RuntimeError):
             self.differentiable = False
             notify("The module gives no gradient, so only the gradient-free attacks can work.")
 
     def instability(self) -> str | None:
         """Why one image does not always get the same logits, if it does not."""
-        first = self(self.images).nan_to_num(0, 0, 0)
+        first = self.logits(self.images).nan_to_num(0, 0, 0)
         scale = first.abs().max()
 
         def change(count: int) -> Tensor:
-            return (self(self.images[:count]).nan_to_num(0, 0, 0) - first[:count]).abs().max()
+            return (
+                (self.logits(self.images[:count]).nan_to_num(0, 0, 0) - first[:count]).abs().max()
+            )
 
         rounding = min(ROUNDOFFS * torch.finfo(self.dtype).eps, 0.01) + 1e-5
         if any(change(len(first)) > rounding * scale for _ in range(REPEATS)):

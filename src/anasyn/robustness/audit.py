@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from anasyn import team
+from anasyn import processes
 from anasyn.files import OutputFolder, read_tensors, remove, write_tensors
 from anasyn.robustness.results import Evaluation
 from anasyn.robustness.threats import Threat
@@ -28,10 +28,10 @@ class Blocks:
         """Each task's block, in order. A key is a digest of all that the block depends on."""
         files = {k: self.folder / f"block-{k}.checkpoint" for k in tasks} if self.folder else {}
         self.files += files.values()
-        saved = team.from_leader(
+        saved = processes.from_main(
             lambda: {key: read_tensors(f, "block")[1] for key, f in files.items() if f.exists()}
         )
-        fresh = team.share([task for key, task in tasks.items() if key not in saved])
+        fresh = processes.share([task for key, task in tasks.items() if key not in saved])
         for key in tasks:
             block = saved.get(key) or next(fresh)
             if key in files and key not in saved:

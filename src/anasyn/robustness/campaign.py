@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
-from anasyn.classifiers.base import Classifier
+from anasyn.pipelines.base import Radii
 from anasyn.progress import track
 from anasyn.robustness import checks
 from anasyn.robustness.audit import Block, Blocks
@@ -23,6 +23,7 @@ from anasyn.tensors import digest
 BLOCK = 250
 """Images attacked together. A stopped evaluation loses at most one block's work."""
 POOL = 1000
+"""Images among which the blend attack looks for the nearest with another answer."""
 
 
 class Campaign:
@@ -31,21 +32,20 @@ class Campaign:
     def __init__(
         self,
         victim: Victim,
-        classes: NDArray[Any],
         images: Tensor,
-        targets: Tensor,
+        class_ids: Tensor,
         seeds: list[int],
         preset: Preset,
     ) -> None:
-        self.victim, self.classes, self.preset = victim, classes, preset
-        self.images, self.targets, self.seeds = images, targets, seeds
+        self.victim, self.preset = victim, preset
+        self.images, self.class_ids, self.seeds = images, class_ids, seeds
         self.checked = min(preset.checked, len(images))
 
     def run(self, threat: Threat, saved: Blocks, *, progress: bool) -> Robustness:
         starts = range(0, len(self.images), BLOCK)
         tasks = {self._key(threat, start): partial(self._block, threat, start) for start in starts}
         # Nothing identifies a user's function from one run to the next.
-        known = isinstance(self.victim.module, nn.Module) and not threat.attack
+        known = self._identity and not threat.attack
         results = (saved if known else Blocks(None)).resume(tasks)
         blocks = [next(results) for _ in track(starts, f"Attacking {threat}", show=progress)]
         findings = Findings(*(torch.cat([b[name] for b in blocks]) for name in Findings._fields))
@@ -55,31 +55,31 @@ class Campaign:
             checks.huge_radius(survivors, self.checked),
             *self._search_checks,
         ]
-        model, estimates, certificates = self.victim.module, None, None
-        images, correct = (
-            self.images.unflatten(1, self.victim.shape),
-            findings.distances.numpy() > 0,
-        )
-        if threat.norm == "l2" and self.victim.redrawer and self.victim.redrawer.estimates_radius:
-            estimates = correct * self.victim.redrawer.estimate_radius(images)
-        if isinstance(model, Classifier) and threat.norm in model.CERTIFIED_NORMS:
-            certificates = correct * model.certify(images, threat.norm)
+        pipeline, correct = self.victim.pipeline, findings.distances.numpy() > 0
+        estimates = certificates = None
+        if threat.norm == "l2" and (estimator := pipeline.radius_estimator()):
+            estimates = correct * self._radii(estimator)
+        if threat.norm in pipeline.certified_norms and (prover := pipeline.prover(threat.norm)):
+            certificates = correct * self._radii(prover)
             signs.append(checks.inside_certificates(findings.distances, torch.tensor(certificates)))
         return Robustness(
             threat=threat,
             distances=findings.distances.numpy(),
             examples=findings.examples.unflatten(1, self.victim.shape).numpy(),
-            answers=self.classes[findings.answers.numpy()],
+            answers=self.victim.classes[findings.answers.numpy()],
             broken_by=np.array(ATTACKS)[findings.broken_by.numpy()],
             checks=signs,
             estimates=estimates,
             certificates=certificates,
         )
 
+    def _radii(self, radii: Radii) -> NDArray[Any]:
+        return torch.cat([radii(block) for block in self.images.split(BLOCK)]).cpu().numpy()
+
     def _block(self, threat: Threat, start: int) -> Block:
         rows, checked = slice(start, start + BLOCK), self.checked - start
         verifier = Verifier(
-            self.victim, threat, self.images[rows], self.targets[rows], self.seeds[rows]
+            self.victim, threat, self.images[rows], self.class_ids[rows], self.seeds[rows]
         )
         attack(verifier, self.preset, checked, self._pool)
         survivors = checks.survivors_at_huge_radius(verifier, checked, self.preset.steps)
@@ -94,22 +94,16 @@ class Campaign:
         return pool, self.victim.logits(pool).argmax(dim=1)
 
     @cached_property
-    def _digest(self) -> str:
-        module = self.victim.module
-        settings = (module.config, module.calibration) if isinstance(module, Classifier) else None
-        weights = module.state_dict() if isinstance(module, nn.Module) else {}
-        tensors = (self.images, self.targets, self._pool[1], *weights.values())
-        return digest(tensors, (module, settings, self.preset, self.seeds))
+    def _identity(self) -> str | None:
+        model, sample = self.victim.identity(), (self.images, self.class_ids, self._pool[1])
+        return model and digest(sample, (model, self.preset, self.seeds))
 
     def _key(self, threat: Threat, start: int) -> str:
-        return digest((), (self._digest, threat, start))[:24]
+        return digest((), (self._identity, threat, start))[:24]
 
     @cached_property
     def _search_checks(self) -> list[checks.Check]:
-        model = self.victim.module
-        larger = isinstance(model, Classifier) and model.with_larger_search(checks.SEARCH_FACTOR)
-        if not larger:
+        if (victim := self.victim.with_larger_search(checks.SEARCH_FACTOR)) is None:
             return []
-        victim = Victim(larger, self.victim.shape, self.victim.batch_size)
         answers = self._pool[1][: min(self.checked, POOL)]
         return [checks.larger_search(victim, self.images[: len(answers)], answers)]

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from anasyn.robustness.gradient_attacks import lower_margin, plain
+from anasyn.robustness.pgd import pgd
 from anasyn.robustness.verifier import ATTACKS, GRADIENT_FREE, Findings, Verifier
 from anasyn.robustness.victim import Victim
 
 TOLERATED_SHARE = 0.01
+"""Random search gets lucky, and close calls turn, about this often in a sound model."""
 SEARCH_FACTOR = 10
 
 
@@ -40,10 +41,10 @@ def survivors_at_huge_radius(verifier: Verifier, checked: int, steps: int) -> in
     rows = verifier.correct()
     if len(rows := rows[rows < checked]) == 0:
         return 0
-    radii = verifier.images.new_full((len(rows),), verifier.norm.diameter)
-    gradients = plain(verifier, rows, None)
-    _, points = lower_margin(verifier, rows, gradients, verifier.images[rows], radii, steps)
-    return int((verifier.victim.logits(points).argmax(dim=1) == verifier.targets[rows]).sum())
+    margin, norm = verifier.victim.margin(verifier.class_ids[rows], None), verifier.norm
+    images, threshold = verifier.images[rows], verifier.victim.pipeline.threshold
+    points = pgd(margin, images, norm, norm.diameter, steps, threshold=threshold).points
+    return int((verifier.victim.logits(points).argmax(dim=1) == verifier.class_ids[rows]).sum())
 
 
 def huge_radius(survivors: int, checked: int) -> Check:

@@ -39,7 +39,7 @@ def autoattack(verifier: Verifier, part: Literal["apgd", "fab", "square"], queri
     suite.logger = logging.Logger("quiet", logging.ERROR)
     with _private_state(verifier, part):
         images = verifier.images[rows].unflatten(1, verifier.victim.shape)
-        examples, _ = suite.run_standard_evaluation(images, verifier.targets[rows])
+        examples, _ = suite.run_standard_evaluation(images, verifier.class_ids[rows])
     # Its examples overshoot the radius by rounding.
     inside = verifier.norm.project(examples.flatten(1), images.flatten(1), verifier.radii(rows))
     verifier.submit(part, rows, inside)
@@ -66,7 +66,7 @@ def decision_based(verifier: Verifier, queries: int) -> None:
             return
         # foolbox stops on a start that is not adversarial, and these lie near the boundary.
         starts = verifier.findings.examples[rows]
-        clear = verifier.victim.margins(starts, verifier.targets[rows]) < -1e-4
+        clear = verifier.victim.margins(starts, verifier.class_ids[rows]) < -1e-4
         if not clear.any():
             return
         rows, shape = rows[clear], verifier.victim.shape
@@ -75,7 +75,7 @@ def decision_based(verifier: Verifier, queries: int) -> None:
             examples = attack.run(
                 model,
                 verifier.images[rows].unflatten(1, shape),
-                verifier.targets[rows],
+                verifier.class_ids[rows],
                 starting_points=starts[clear].unflatten(1, shape),
             )
         verifier.submit(name, rows, examples.flatten(1).clamp(0, 1))

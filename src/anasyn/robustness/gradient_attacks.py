@@ -1,97 +1,95 @@
-"""Attacks that follow the margin's gradient: within a fixed radius, or to the smallest one."""
+"""Attacks that follow a margin's gradient: within the threat's radius, or to the smallest one."""
 
-import math
-from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from anasyn.robustness.pgd import Margin, cosine_schedule, pgd
 from anasyn.robustness.verifier import Verifier
 from anasyn.robustness.walks import start_walk
-
-Gradients = Callable[[Tensor], tuple[Tensor, Tensor]]
-"""From points to their margins, and the directions in which those rise."""
 
 SLACK = 1e-3
 """An example must be wrong by this margin, so that rounding in another batch cannot undo it."""
 GROWTH = 0.25
 """The most by which the minimum-norm attack changes its radius in one step."""
 SMOOTHING_DRAWS = 4
+"""The fewest that see past the steps of a thresholding network."""
 
 
-def paces(steps: int) -> Iterator[float]:
-    """Step decay: half a cosine, from 1 to 0.02."""
-    return (0.51 + 0.49 * math.cos(math.pi * step / max(1, steps - 1)) for step in range(steps))
+class Attempt(NamedTuple):
+    """A run of PGD, with a row for every image of the block."""
+
+    rivals: Tensor
+    margins: Tensor
+    """Infinite for an image that was not attacked."""
+    points: Tensor
 
 
-def plain(verifier: Verifier, rows: Tensor, rivals: Tensor | None) -> Gradients:
-    return lambda points: verifier.victim.gradients(points, verifier.targets[rows], rivals)
+def fixed_radius(
+    verifier: Verifier, name: str, rows: Tensor, margin: Margin, starts: Tensor, steps: int
+) -> tuple[Tensor, Tensor]:
+    """Run PGD on some rows, and submit what it finds. Returns an `Attempt`'s margins and points."""
+    margins, points = torch.full_like(starts[:, 0], torch.inf), starts.clone()
+    if len(rows):
+        images, radius = verifier.images[rows], verifier.threat.epsilon
+        threshold = verifier.victim.pipeline.threshold
+        margins[rows], points[rows], _ = pgd(
+            margin, images, verifier.norm, radius, steps, starts=starts[rows], threshold=threshold
+        )
+        verifier.submit(name, claimed := rows[margins[rows] < SLACK], points[claimed])
+    return margins, points
 
 
-def unrolled(verifier: Verifier, rows: Tensor, rivals: Tensor | None) -> Gradients:
-    """Through the steps of a model's own search, which may not have converged."""
-    targets = verifier.targets[rows]
-    return lambda points: verifier.victim.gradients(points, targets, rivals, unrolled=True)
+def best_of(attempts: list[Attempt]) -> Attempt:
+    """For each image, the attempt that left it the lowest margin."""
+    stacks = [torch.stack(parts) for parts in zip(*attempts, strict=True)]
+    best, rows = stacks[1].argmin(dim=0), torch.arange(stacks[1].shape[1])
+    return Attempt(*(stack[best, rows] for stack in stacks))
 
 
-def smoothed(verifier: Verifier, rows: Tensor, rivals: Tensor | None) -> Gradients:
-    """Averaged over noisy copies, which sees past the flat regions of a thresholding network."""
-    exact = plain(verifier, rows, rivals)
+def smoothed(verifier: Verifier, rows: Tensor, exact: Margin) -> Margin:
+    """With gradients averaged over noisy copies, which sees past flat regions."""
     noise = verifier.uniform(rows, "smoothing", SMOOTHING_DRAWS, verifier.images.shape[1]) - 0.5
 
-    def gradients(points: Tensor) -> tuple[Tensor, Tensor]:
+    def margin(points: Tensor) -> tuple[Tensor, Tensor]:
         nonlocal noise
-        noise = noise.roll(1, dims=2)
+        noise = noise.roll(1, dims=2)  # new noise for each step, at no cost
         margins, total = exact(points)
         for draw in noise.unbind(dim=1):
             total += exact((points + draw).clamp(0, 1))[1]
         return margins, total
 
-    return gradients
+    return margin
 
 
-def lower_margin(
-    verifier: Verifier,
-    rows: Tensor,
-    gradients: Gradients,
-    starts: Tensor,
-    radii: Tensor,
-    steps: int,
-) -> tuple[Tensor, Tensor]:
-    """The lowest margins seen on a walk within `radii`, and the points that have them."""
-    walk = start_walk(verifier.norm, verifier.images[rows], thresholded=verifier.victim.thresholded)
-    points, best, lowest = starts, starts, torch.full_like(radii, torch.inf)
-    for pace in paces(steps):
-        margins, gradient = gradients(points)
-        best, lowest = points.where((margins < lowest)[:, None], best), lowest.fmin(margins)
-        points = walk.advance(points, gradient, radii, pace)
-    return lowest, best
-
-
-def lower_radius(
-    verifier: Verifier, rows: Tensor, gradients: Gradients, starts: Tensor, steps: int
+def minimum_norm(
+    verifier: Verifier, rows: Tensor, rivals: Tensor, starts: Tensor, steps: int
 ) -> None:
     """Walk while the radius shrinks around a wrong answer and grows around a right one.
 
     The idea is that of DDN (Rony et al. 2019) and FMN (Pintor et al. 2021).
     """
+    if len(rows) == 0:
+        return
     norm, images = verifier.norm, verifier.images[rows]
-    walk = start_walk(norm, images, thresholded=verifier.victim.thresholded)
-    radii = norm.size(starts - images).clamp(min=norm.diameter / 1000)
-    points, best, closest = starts, starts, torch.full_like(radii, torch.inf)
-    for pace in paces(steps):
-        margins, gradient = gradients(points)
+    margin = verifier.victim.margin(verifier.class_ids[rows], rivals[rows])
+    walk, points = start_walk(norm, images, verifier.victim.pipeline.threshold), starts[rows]
+    radii = norm.size(points - images).clamp(min=norm.diameter / 1000)
+    best, closest = points, torch.full_like(radii, torch.inf)
+    for step_size in cosine_schedule(steps):
+        margins, gradient = margin(points)
         fooled, sizes = margins < -SLACK, norm.size(points - images)
         closer = fooled & (sizes < closest)
         best, closest = points.where(closer[:, None], best), sizes.where(closer, closest)
-        change = GROWTH * pace**1.5
+        change = GROWTH * step_size**1.5  # the radius settles before the point does
         radii = torch.where(fooled, radii.minimum(sizes) * (1 - change), radii * (1 + change))
         radii = radii.minimum(closest).clamp(max=norm.diameter)
-        points = walk.advance(points, gradient, radii, pace / 2)
+        points = walk.advance(points, gradient, radii, step_size / 2)
     verifier.submit("minimum norm", rows, best)
 
 
-def random_starts(verifier: Verifier, rows: Tensor, restart: int) -> Tensor:
-    images = verifier.images[rows]
+def random_starts(verifier: Verifier, restart: int) -> Tensor:
+    images, rows = verifier.images, torch.arange(len(verifier.images))
     noise = 2 * verifier.uniform(rows, f"restart {restart}", images.shape[1]) - 1
     return verifier.norm.project(images + noise, images, verifier.radii(rows))

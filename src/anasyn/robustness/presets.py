@@ -1,27 +1,27 @@
 """Which attacks run, in what order and for how long."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
 
-from anasyn.classifiers.redrawer import Margins
-from anasyn.classifiers.tree import TreeClassifier
 from anasyn.errors import AnasynError, require
 from anasyn.robustness import external
 from anasyn.robustness.gradient_attacks import (
-    SLACK,
-    lower_margin,
-    lower_radius,
-    plain,
+    Attempt,
+    best_of,
+    fixed_radius,
+    minimum_norm,
     random_starts,
     smoothed,
-    unrolled,
 )
 from anasyn.robustness.line_attacks import blend, latent_descent
 from anasyn.robustness.random_search import random_search
 from anasyn.robustness.verifier import Verifier
+
+CLOSE_SECOND = 0.8
+"""The minimum-norm attack also aims at a second rival, if PGD closed this share as much of its
+margin as of the first's."""
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,16 @@ def attack(verifier: Verifier, preset: Preset, checked: int, pool: tuple[Tensor,
     rows = verifier.correct()
     if len(rows) == 0:
         return
-    rivals, points = (part[rows] for part in _pgd(verifier, preset, checked))
-    lower_radius(verifier, rows, plain(verifier, rows, rivals), points, 2 * preset.steps)
-    if verifier.victim.redrawer:
-        latent_descent(verifier, rows, rivals)
+    attempts = _at_rivals(verifier, preset)
+    _go_on_from(verifier, preset, best := best_of(attempts), checked)
+    nearest, second, in_doubt = _nearest_rivals(verifier, attempts)
+    broken = verifier.findings.broken_by > 0
+    rivals = verifier.findings.answers.where(broken, nearest)
+    starts = verifier.findings.examples.where(broken[:, None], best.points)
+    minimum_norm(verifier, rows, rivals, starts, 2 * preset.steps)
+    minimum_norm(verifier, rows[(in_doubt & ~broken)[rows]], second, starts, 2 * preset.steps)
+    if verifier.victim.pipeline.searches_latents:
+        latent_descent(verifier, rows, rivals[rows])
     if preset.exhaustive:
         external.autoattack(verifier, "apgd", preset.queries)
         external.autoattack(verifier, "fab", preset.queries)
@@ -78,9 +84,8 @@ def attack(verifier: Verifier, preset: Preset, checked: int, pool: tuple[Tensor,
     blend(verifier, rows, *pool)
     # Where gradients mislead near the image, they may still lead inwards from far away.
     rows = (verifier.findings.distances < before).nonzero()[:, 0]
-    if len(rows):
-        gradients = plain(verifier, rows, verifier.findings.answers[rows])
-        lower_radius(verifier, rows, gradients, verifier.findings.examples[rows], 2 * preset.steps)
+    found = verifier.findings
+    minimum_norm(verifier, rows, found.answers.clone(), found.examples, 2 * preset.steps)
 
     if preset.exhaustive:
         external.autoattack(verifier, "square", preset.queries)
@@ -92,75 +97,64 @@ def attack(verifier: Verifier, preset: Preset, checked: int, pool: tuple[Tensor,
         _own(verifier)
 
 
-def _pgd(verifier: Verifier, preset: Preset, checked: int) -> tuple[Tensor, Tensor]:
-    """Every run within the fixed radius. Returns each image's nearest rival and best point."""
-    others = verifier.clean_logits.scatter(1, verifier.targets[:, None], -torch.inf)
-    model = verifier.victim.redrawer
-    scores = model.rank_rivals(others, verifier.targets) if model else others
-    # A tree has few rivals worth a run, and each is a node that must not be left out.
-    worthy = int((scores > -torch.inf).sum(1).max())
-    count = worthy if isinstance(model, TreeClassifier) else min(preset.rivals, worthy)
-    scores, ranked = scores.topk(max(1, count))
-    ranked = ranked.where(scores > -torch.inf, ranked[:, :1])
-    best_rivals, best_points = ranked[:, 0].clone(), verifier.images.clone()
-    lowest = torch.full_like(best_points[:, 0], torch.inf)
-    nearest, least_kept = best_rivals.clone(), lowest.clone()
-    clean_margins = verifier.clean_logits.gather(1, verifier.targets[:, None]) - others
+def _at_rivals(verifier: Verifier, preset: Preset) -> list[Attempt]:
+    """PGD at each likely rival, and then from random starts at the one that came closest."""
 
-    def run(name: str, rivals: Tensor | None, starts: Tensor, first: int = len(ranked)) -> None:
+    def attempt(rivals: Tensor, starts: Tensor) -> Attempt:
         rows = verifier.standing()
-        if len(rows := rows[rows < first]) == 0:
-            return
-        kind = {"pgd": plain, "smoothed pgd": smoothed, "unrolled pgd": unrolled}[name]
-        gradients = kind(verifier, rows, None if rivals is None else rivals[rows])
-        margins, points = lower_margin(
-            verifier, rows, gradients, starts[rows], verifier.radii(rows), preset.steps
-        )
-        claimed = margins < SLACK
-        verifier.submit(name, rows[claimed], points[claimed])
-        if rivals is not None:
-            # A rival that closes most of its margin is the nearest, even if another ends lower.
-            kept = margins / clean_margins[rows, rivals[rows]]
-            nearest[rows] = rivals[rows].where(kept < least_kept[rows], nearest[rows])
-            least_kept[rows] = least_kept[rows].fmin(kept)
-        better = margins < lowest[rows]
-        rows = rows[better]
-        lowest[rows], best_points[rows] = margins[better], points[better]
-        if rivals is not None:
-            best_rivals[rows] = rivals[rows]
+        margin = verifier.victim.margin(verifier.class_ids[rows], rivals[rows])
+        return Attempt(rivals, *fixed_radius(verifier, "pgd", rows, margin, starts, preset.steps))
 
-    for rivals in ranked.T:
-        run("pgd", rivals, verifier.images)
+    others = verifier.clean_logits.scatter(1, verifier.class_ids[:, None], -torch.inf)
+    pipeline = verifier.victim.pipeline
+    scores, count = pipeline.rival_scores(others, verifier.class_ids, preset.rivals)
+    scores, ranked = scores.topk(max(1, min(count, int((scores > -torch.inf).sum(1).max()))))
+    ranked = ranked.where(scores > -torch.inf, ranked[:, :1])
+    attempts = [attempt(rivals, verifier.images) for rivals in ranked.T]
     for restart in range(preset.restarts):
-        run("pgd", best_rivals, random_starts(verifier, torch.arange(len(ranked)), restart))
-    run("pgd", None, best_points)  # the whole model, shortlist and all
-    for name, door in model.side_doors().items() if model else ():
-        _side_door(verifier, preset, name, door, best_rivals)
+        attempts.append(attempt(best_of(attempts).rivals, random_starts(verifier, restart)))
+    return attempts
+
+
+def _go_on_from(verifier: Verifier, preset: Preset, best: Attempt, checked: int) -> None:
+    """PGD against the whole model, against its search, and with other kinds of gradient."""
+    victim, images = verifier.victim, verifier.images
+
+    def run(name: str, rivals: Tensor | None, starts: Tensor, first: int = len(images)) -> None:
+        rows = verifier.standing()
+        if len(rows := rows[rows < first]):
+            aims = verifier.class_ids[rows], None if rivals is None else rivals[rows]
+            margin = victim.margin(*aims, unrolled=name == "unrolled pgd")
+            margin = smoothed(verifier, rows, margin) if name == "smoothed pgd" else margin
+            fixed_radius(verifier, name, rows, margin, starts, preset.steps)
+
+    run("pgd", None, best.points)
+    for name, loss in victim.pipeline.search_attack_losses().items():
+        rows = verifier.standing()
+        misleading = victim.batched(loss, verifier.class_ids[rows], best.rivals[rows])
+        run(name, None, fixed_radius(verifier, name, rows, misleading, images, preset.steps)[1])
     if preset.exhaustive:
-        run("smoothed pgd", None, verifier.images)
-        run("smoothed pgd", best_rivals, best_points)
-        if verifier.victim.redrawer:
-            run("unrolled pgd", best_rivals, best_points)
-    elif not verifier.victim.thresholded:  # there, choosing pixels already sees past the step
-        run("smoothed pgd", best_rivals, verifier.images, checked)
-    broken = verifier.findings.broken_by > 0
-    return verifier.findings.answers.where(broken, nearest), best_points
+        run("smoothed pgd", None, images)
+        run("smoothed pgd", best.rivals, best.points)
+        if victim.pipeline.searches_latents:
+            run("unrolled pgd", best.rivals, best.points)
+    elif not victim.pipeline.threshold:  # there, choosing pixels already sees past the step
+        run("smoothed pgd", best.rivals, images, checked)
 
 
-def _side_door(
-    verifier: Verifier, preset: Preset, name: str, door: Margins, rivals: Tensor
-) -> None:
-    """Mislead the search itself, and from there go on against the whole model."""
-    rows = verifier.standing()
-    if len(rows) == 0:
-        return
-    misleading = partial(
-        verifier.victim.gradients, targets=verifier.targets[rows], rivals=rivals[rows], door=door
-    )
-    points, radii = verifier.images[rows], verifier.radii(rows)
-    for gradients in (misleading, plain(verifier, rows, None)):
-        _, points = lower_margin(verifier, rows, gradients, points, radii, preset.steps)
-        verifier.submit(name, rows, points)
+def _nearest_rivals(verifier: Verifier, attempts: list[Attempt]) -> tuple[Tensor, Tensor, Tensor]:
+    """Each image's nearest two rivals, and whether the second came close.
+
+    The nearest is the one that lost the largest share of its margin, even if another ended lower.
+    """
+    rivals, margins = (torch.stack([a[n] for a in attempts], dim=1) for n in (0, 1))
+    logits = verifier.clean_logits
+    clean = logits.gather(1, verifier.class_ids[:, None]) - logits.gather(1, rivals)
+    lost = (1 - margins / clean).where(margins.isfinite(), -torch.inf)  # (images, attempts)
+    most, place = lost.max(dim=1, keepdim=True)
+    nearest = rivals.gather(1, place)
+    next_most, place = lost.masked_fill(rivals == nearest, -torch.inf).max(dim=1, keepdim=True)
+    return nearest[:, 0], rivals.gather(1, place)[:, 0], (next_most > CLOSE_SECOND * most)[:, 0]
 
 
 def _own(verifier: Verifier) -> None:
@@ -169,7 +163,7 @@ def _own(verifier: Verifier) -> None:
     images = verifier.images[rows].unflatten(1, verifier.victim.shape)
     with torch.enable_grad():
         claims = threat.attack(
-            verifier.victim.module, images, verifier.targets[rows], threat.epsilon
+            verifier.victim.module, images, verifier.class_ids[rows], threat.epsilon
         )
     if not (isinstance(claims, Tensor) and claims.shape == images.shape):
         raise AnasynError(f"Your attack must return a tensor of shape {tuple(images.shape)}.")

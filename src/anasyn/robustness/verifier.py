@@ -62,13 +62,13 @@ class Verifier:
     """A block of images under one threat. Attacks read it, and can only add to it by `submit`."""
 
     def __init__(
-        self, victim: Victim, threat: Threat, images: Tensor, targets: Tensor, seeds: list[int]
+        self, victim: Victim, threat: Threat, images: Tensor, class_ids: Tensor, seeds: list[int]
     ) -> None:
         self.victim, self.threat, self.norm = victim, threat, NORMS[threat.norm](victim.shape)
-        self.images, self.targets, self.seeds = images, targets, seeds
+        self.images, self.class_ids, self.seeds = images, class_ids, seeds
         self.clean_logits = victim.logits(images)
         answers = self.clean_logits.argmax(dim=1)
-        wrong = answers != targets
+        wrong = answers != class_ids
         self.findings = Findings(
             distances=torch.where(wrong, 0.0, torch.inf).double(),
             examples=images.clone(),
@@ -102,7 +102,7 @@ class Verifier:
             return
         rows, candidates, distances = (part[worth_asking] for part in (rows, candidates, distances))
         answers = self.victim.logits(candidates).argmax(dim=1)
-        fooled = answers != self.targets[rows]
+        fooled = answers != self.class_ids[rows]
         rows, distances = rows[fooled], distances[fooled]
         found.distances[rows], found.examples[rows] = distances, candidates[fooled]
         found.answers[rows] = answers[fooled]

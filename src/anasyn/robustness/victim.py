@@ -1,72 +1,108 @@
 """The model under attack, as the attacks see it: flat images in, margins and gradients out."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from anasyn.classifiers.redrawer import Margins, Redrawer
+from anasyn.classifiers.classifier import Classifier
 from anasyn.data.images import Shape
-from anasyn.robustness.adapter import Adapter, Predictor
+from anasyn.errors import AnasynError
+from anasyn.pipelines.base import Pipeline
+from anasyn.robustness.adapter import Predictor
+from anasyn.robustness.pgd import Margin, differentiate
+from anasyn.tensors import digest
 
 
 class Victim:
-    """One of our models, or anyone's with its adapter. It sees `batch_size` images at once."""
+    """The user's `module`, as a pipeline that sees at most `batch_size` images at once."""
+
+    temperature = 1.0
 
     def __init__(
-        self, module: Predictor, shape: Shape, batch_size: int, adapter: Adapter | None = None
+        self, module: Predictor, pipeline: Pipeline, classes: int, shape: Shape, batch_size: int
     ) -> None:
-        self.module, self.shape, self.batch_size = module, shape, batch_size
-        self.predict = adapter or module
-        self.redrawer = module if isinstance(module, Redrawer) else None
-        self.thresholded = bool(self.redrawer and self.redrawer.config.binary)
+        self.module, self.pipeline, self.shape = module, pipeline, shape
+        self.classes: NDArray[Any] = np.arange(classes)
+        self.batch_size = self.clean_batch_size = batch_size
+
+    def call(self, images: Tensor) -> Tensor:
+        return -self.pipeline.forward(images).values
 
     @torch.no_grad()
     def logits(self, images: Tensor) -> Tensor:
         """The real predictor."""
         return torch.cat([self.call(batch) for batch in images.split(self.batch_size)])
 
-    def margins(self, images: Tensor, targets: Tensor) -> Tensor:
+    def margins(self, images: Tensor, class_ids: Tensor) -> Tensor:
         """The true class's logit minus the best other. Below zero, the answer is wrong."""
-        return _margins(self.logits(images), targets, None)
+        return _over_best_other(self.logits(images), class_ids)
 
-    def gradients(
-        self,
-        images: Tensor,
-        targets: Tensor,
-        rivals: Tensor | None,
-        *,
-        unrolled: bool = False,
-        door: Margins | None = None,
-    ) -> tuple[Tensor, Tensor]:
-        """The margins over `rivals`, or else over the best other class, and their gradients.
+    def margin(self, class_ids: Tensor, rivals: Tensor | None, *, unrolled: bool = False) -> Margin:
+        """Over `rivals`, or else over the best other class.
 
-        A margin, because cross-entropy on large energies underflows and fakes robustness. With
-        `rivals`, our own models run only the searches that matter. A side `door` replaces
-        the margin with its own.
+        A margin, because cross-entropy on large energies underflows and fakes robustness.
         """
-        margins, gradients = [], []
-        for rows in torch.arange(len(images)).split(self.batch_size):
-            with torch.enable_grad():
-                batch = images[rows].requires_grad_()
-                if door and rivals is not None:
-                    margin = door(batch, targets[rows], rivals[rows])
-                elif self.redrawer and rivals is not None:
-                    duel = self.redrawer.duel(batch, targets[rows], rivals[rows], unrolled=unrolled)
-                    margin = duel.margins / self.redrawer.calibration.temperature
-                else:
-                    chosen = None if rivals is None else rivals[rows]
-                    margin = _margins(self.call(batch), targets[rows], chosen)
-                # A model that gives no gradient gets a zero one, which the checks then report.
-                total = margin.sum() + 0 * batch.sum()
-                gradients.append(torch.autograd.grad(total, batch)[0].nan_to_num(0, 0, 0))
-            margins.append(margin.detach())
-        return torch.cat(margins), torch.cat(gradients)
+        if rivals is None:
+            return self.batched(lambda x, y: _over_best_other(self.call(x), y), class_ids)
+        pairwise = partial(self.pipeline.margin, unrolled=unrolled)
+        return self.batched(lambda *rows: pairwise(*rows) / self.temperature, class_ids, rivals)
+
+    def batched(self, margins_of: Callable[..., Tensor], *columns: Tensor) -> Margin:
+        """From a differentiable function of images and of their rows of `columns`."""
+
+        def in_batch(images: Tensor, *rows: Tensor) -> tuple[Tensor, Tensor]:
+            return differentiate(lambda points: margins_of(points, *rows).float(), images)
+
+        def margin(images: Tensor) -> tuple[Tensor, Tensor]:
+            batches = (tensor.split(self.batch_size) for tensor in (images, *columns))
+            margins, gradients = zip(*map(in_batch, *batches), strict=True)
+            return torch.cat(margins), torch.cat(gradients)
+
+        return margin
+
+    def classify(self, images: Tensor) -> dict[str, NDArray[Any]]:
+        """Columns with a row for each image."""
+        if (logits := self.logits(images)).isnan().any():
+            raise AnasynError("The module returns NaN for some of these images.")
+        return {"answers": logits.argmax(dim=1).cpu().numpy()}
+
+    def identity(self) -> str | None:
+        """What tells it from other models in a later run. Nothing does that for a function."""
+        weights = [value for value in self.pipeline.state_dict().values() if torch.is_tensor(value)]
+        return digest(weights, self.module) if weights else None
+
+    def with_larger_search(self, factor: int) -> "Victim | None":
+        return None
+
+
+class ClassifierVictim(Victim):
+    def __init__(self, model: Classifier, batch_size: int) -> None:
+        super().__init__(model, model.pipeline, len(model.classes), model.shape, batch_size)
+        self.model, self.classes, self.clean_batch_size = model, model.classes, model.batch_size
+        self.temperature = float(model.rejector.temperature)
 
     def call(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.predict(images.unflatten(1, self.shape))
-        return logits
+        return self.model.forward(images.unflatten(1, self.shape))
+
+    def classify(self, images: Tensor) -> dict[str, NDArray[Any]]:
+        result = self.model.classify(images.unflatten(1, self.shape))
+        columns = {name: getattr(result, name) for name in ("confidence", "rejected", "searches")}
+        return columns | {"answers": result.energies.argmin(axis=1)}
+
+    def identity(self) -> str:
+        return digest(self.model.state_dict().values(), self.pipeline.blueprint)
+
+    def with_larger_search(self, factor: int) -> Victim | None:
+        if (changes := self.pipeline.larger_search(factor)) is None:
+            return None
+        return ClassifierVictim(self.model.with_search(**changes), self.batch_size)
 
 
-def _margins(logits: Tensor, targets: Tensor, rivals: Tensor | None) -> Tensor:
-    if rivals is None:
-        rivals = logits.detach().scatter(1, targets[:, None], -torch.inf).argmax(dim=1)
-    return logits.gather(1, torch.stack([rivals, targets], dim=1)).diff()[:, 0].float()
+def _over_best_other(logits: Tensor, class_ids: Tensor) -> Tensor:
+    rivals = logits.detach().scatter(1, class_ids[:, None], -torch.inf).argmax(dim=1)
+    return logits.gather(1, torch.stack([rivals, class_ids], dim=1)).diff()[:, 0].float()

@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from anasyn.generators.likelihoods import THRESHOLD
 from anasyn.robustness.norms import L0, L2, Linf, Norm
 
 
@@ -15,14 +14,14 @@ class Walk:
         self.norm, self.images = norm, images
         self.mean = torch.zeros_like(images)
 
-    def advance(self, points: Tensor, gradient: Tensor, radii: Tensor, pace: float) -> Tensor:
-        """The next points, within `radii`. `pace` falls from 1 towards 0 during a run."""
+    def advance(self, points: Tensor, gradient: Tensor, radii: Tensor, step_size: float) -> Tensor:
+        """The next points, within `radii`. `step_size` falls from 1 towards 0 during a run."""
         raise NotImplementedError
 
 
-def start_walk(norm: Norm, images: Tensor, *, thresholded: bool) -> Walk:
-    if thresholded or isinstance(norm, L0):
-        return PixelChoice(norm, images, thresholded=thresholded)
+def start_walk(norm: Norm, images: Tensor, threshold: float | None) -> Walk:
+    if threshold or isinstance(norm, L0):
+        return PixelChoice(norm, images, threshold)
     return ProjectedGradient(norm, images)
 
 
@@ -30,12 +29,13 @@ class ProjectedGradient(Walk):
     """PGD (Madry et al. 2018) with momentum."""
 
     MOMENTUM = 0.4
+    """Enough to damp the zigzag of steps that cross the whole ball."""
 
-    def advance(self, points: Tensor, gradient: Tensor, radii: Tensor, pace: float) -> Tensor:
+    def advance(self, points: Tensor, gradient: Tensor, radii: Tensor, step_size: float) -> Tensor:
         self.mean = F.normalize(gradient, p=1, eps=1e-37).lerp(self.mean, self.MOMENTUM)
         # A pixel that is already at the end of its range must not use up the step's length.
         free = torch.where(self.mean < 0, points < 1, points > 0)
-        step = pace * self.norm.step(self.mean * free, radii)
+        step = step_size * self.norm.step(self.mean * free, radii)
         return self.norm.project(points - step, self.images, radii)
 
 
@@ -48,15 +48,17 @@ class PixelChoice(Walk):
     """
 
     ACROSS = 1e-4
+    """How far past the threshold a pixel is moved: well above float32's rounding."""
 
-    def __init__(self, norm: Norm, images: Tensor, *, thresholded: bool) -> None:
+    def __init__(self, norm: Norm, images: Tensor, threshold: float | None) -> None:
         super().__init__(norm, images)
-        self.thresholded = thresholded
+        self.threshold = threshold
 
-    def advance(self, points: Tensor, gradient: Tensor, radii: Tensor, pace: float) -> Tensor:
-        self.mean = self.mean.lerp(F.normalize(gradient, p=1, eps=1e-37), 0.1 + 0.4 * pace)
-        if self.thresholded:
-            goals = THRESHOLD + torch.where(self.images > THRESHOLD, -self.ACROSS, self.ACROSS)
+    def advance(self, points: Tensor, gradient: Tensor, radii: Tensor, step_size: float) -> Tensor:
+        self.mean = self.mean.lerp(F.normalize(gradient, p=1, eps=1e-37), 0.1 + 0.4 * step_size)
+        if self.threshold:
+            above = self.images > self.threshold
+            goals = self.threshold + torch.where(above, -self.ACROSS, self.ACROSS)
             gains = -self.mean * (goals - self.images).sign()
         else:
             goals = (self.mean < 0).float()

@@ -6,125 +6,117 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from anasyn.configs import Autoencoders
 from anasyn.data.images import Shape
 from anasyn.errors import AnasynError
 from anasyn.generators.generator import Generator
-from anasyn.generators.likelihoods import FreeGain
 from anasyn.search.tiles import Pairs, chunk_rows, map_tiles
 from anasyn.seeds import stream
-from anasyn.tensors import dot, principal_axes
+from anasyn.specs import SearchSpec
 
 
 class Bank(nn.Module):
-    """`size` latents, and what each group draws from them.
+    """Latents, and what each group draws from them.
 
     Drawings are kept as coordinates in their own principal subspace, with their exact lengths. A
     look-up then misses only the product of what target and drawing have outside that subspace.
-    With `exact`, they are kept whole.
+    An exact bank keeps them whole.
     """
 
-    DIMENSIONS = 64
-    KEPT_SHARE = 0.9
-    """As Schott et al. do, draw more samples than needed and drop the least likely."""
     SUBSPACE_SAMPLES = 1024
+    """Drawings that choose the subspace: 16 for each of its dimensions."""
     SCORES_AT_ONCE = 1_000_000
-    MOST_BYTES = 3_000_000_000
+    """On a CPU, so that they stay in the cache."""
+    MAX_BYTES = 3_000_000_000
 
     latents: Tensor
+    """(entries, latent)."""
     centre: Tensor
     basis: Tensor | None
     keys: Tensor
+    """(groups, entries, dimensions)."""
     offsets: Tensor
+    """(groups, entries): the part of an energy that does not depend on the target."""
 
-    def __init__(self, generator: Generator, size: int, *, exact: bool = False) -> None:
+    def __init__(self, generator: Generator, spec: SearchSpec) -> None:
         super().__init__()
-        self.free_gain = isinstance(generator.likelihood, FreeGain)
-        self.planes = generator.likelihood.planes
-        device = generator.noise.device
-        drawn = math.ceil(size / self.KEPT_SHARE)
+        check_bank_fits(spec, generator.groups, generator.shape, generator.latent_size)
+        self.likelihood = generator.likelihood
+        drawn = math.ceil(spec.bank / spec.bank_kept_share)
         samples = torch.randn(drawn, generator.latent_size, generator=stream("bank"))
-        latents = samples[samples.norm(dim=1).argsort()[:size].sort().values].to(device)
+        likeliest = samples.norm(dim=1).argsort()[: spec.bank].sort().values
+        latents = samples[likeliest].to(generator.noise.device)
 
         few = latents[: math.ceil(self.SUBSPACE_SAMPLES / generator.groups)]
         drawings = torch.cat([drawings for drawings, _ in _draw_all(generator, few)])
-        centre = drawings.mean(0) * (not self.free_gain)  # a gain scales about zero
-        whole = exact or len(centre) <= self.DIMENSIONS
-        basis = None if whole else principal_axes(drawings - centre, self.DIMENSIONS)
+        centre = self.likelihood.bank_centre(drawings)
+        whole = spec.exact_bank or len(centre) <= spec.bank_dimensions
+        basis = None if whole else _leading_subspace(drawings - centre, spec.bank_dimensions)
         for name, tensor in {"latents": latents, "centre": centre, "basis": basis}.items():
             self.register_buffer(name, tensor, persistent=False)
 
         keys, offsets = [], []
         for drawings, costs in _draw_all(generator, latents):
-            centred = drawings - centre
-            keys.append(self._project(centred))
-            offsets.append(costs if self.free_gain else costs + dot(centred, centred))
-        shape = generator.groups, size
+            keys.append(self._project(centred := drawings - centre))
+            offsets.append(self.likelihood.bank_offsets(centred, costs))
+        shape = generator.groups, spec.bank
         self.register_buffer("keys", torch.cat(keys).unflatten(0, shape), persistent=False)
         self.register_buffer("offsets", torch.cat(offsets).view(shape), persistent=False)
 
     def look_up(self, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Each group's lowest energy (targets, groups), and the latent that has it."""
-        queries, lengths = self._queries(targets)
+        centred, score = self._centred(targets), self.likelihood.bank_scores
         keys, offsets = self.keys.flatten(0, 1)[None], self.offsets.view(1, -1)
         best = [
-            self._scores(some[None], keys, offsets).view(-1, *self.offsets.shape).min(dim=2)
-            for some in queries.split(self._at_once(offsets.numel(), targets.device))
+            score(some[None], keys, offsets).view(-1, *self.offsets.shape).min(dim=2)
+            for some in self._project(centred).split(self._at_once(offsets.numel()))
         ]
-        energies, entries = (torch.cat(parts) for parts in zip(*best, strict=True))
-        return energies + lengths[:, None], self.latents[entries]
+        scores, entries = (torch.cat(parts) for parts in zip(*best, strict=True))
+        return scores + self.likelihood.bank_target_errors(centred)[:, None], self.latents[entries]
 
     def look_up_pairs(self, targets: Tensor, pairs: Pairs) -> Tensor:
         """Each pair's best latent, at a cost that does not depend on the number of groups."""
-        queries, _ = self._queries(targets)
+        queries, score = self._project(self._centred(targets)), self.likelihood.bank_scores
 
         def best(groups: Tensor, tile: Tensor) -> tuple[Tensor]:
-            scores = self._scores(
-                queries[pairs.images[tile]], self.keys[groups], self.offsets[groups]
-            )
+            scores = score(queries[pairs.images[tile]], self.keys[groups], self.offsets[groups])
             return (scores.min(dim=2).indices,)
 
-        rows = self._at_once(len(self.latents), targets.device)
-        return self.latents[map_tiles(best, pairs.groups, rows)[0]]
+        return self.latents[map_tiles(best, pairs.groups, self._at_once(len(self.latents)))[0]]
 
-    def _at_once(self, entries: int, device: torch.device) -> int:
-        budget = self.SCORES_AT_ONCE * (1 if device.type == "cpu" else 200)
-        return max(16, budget // (entries * self.planes))
+    def _at_once(self, entries: int) -> int:
+        budget = self.SCORES_AT_ONCE * (1 if self.keys.device.type == "cpu" else 200)
+        return max(16, budget // (entries * self.likelihood.planes))
 
-    def _queries(self, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Coordinates (targets, planes, dimensions), and each target's error with no drawing."""
-        centred = targets.unflatten(1, (self.planes, -1)) - self.centre
-        lengths = dot(centred, centred).sum(1)
-        return self._project(centred), lengths.fill_(
-            FreeGain.LENGTH**2
-        ) if self.free_gain else lengths
-
-    def _scores(self, queries: Tensor, keys: Tensor, offsets: Tensor) -> Tensor:
-        """(tiles, rows, entries): the energies, less the error with no drawing."""
-        if not self.free_gain:
-            return torch.baddbmm(offsets[:, None], queries[:, :, 0], keys.mT, alpha=-2)
-        # The best gain takes away the square of the target's part along the drawing.
-        along = (queries.flatten(1, 2) / FreeGain.LENGTH) @ keys.mT
-        return offsets[:, None] - torch.unflatten(along.square_(), 1, (-1, self.planes)).sum(2)
+    def _centred(self, targets: Tensor) -> Tensor:
+        return torch.unflatten(targets, 1, (self.likelihood.planes, -1)) - self.centre
 
     def _project(self, centred: Tensor) -> Tensor:
         return centred if self.basis is None else centred @ self.basis
 
 
-def largest_bank(config: Autoencoders, groups: int, shape: Shape) -> int:
-    width = shape.pixels if config.exact_bank else min(shape.pixels, Bank.DIMENSIONS)
-    return Bank.MOST_BYTES // (4 * width * groups)
+def largest_bank(spec: SearchSpec, groups: int, shape: Shape, latent_size: int) -> int:
+    width = shape.pixels if spec.exact_bank else min(shape.pixels, spec.bank_dimensions)
+    return Bank.MAX_BYTES // (4 * max(width * groups, latent_size))
 
 
-def check_bank_fits(config: Autoencoders, groups: int, shape: Shape) -> None:
-    """Refuse at once a bank that would exhaust memory."""
-    assert config.bank
-    most = largest_bank(config, groups, shape)
-    if config.bank > most:
+def check_bank_fits(spec: SearchSpec, groups: int, shape: Shape, latent_size: int) -> None:
+    if spec.bank > (most := largest_bank(spec, groups, shape, latent_size)):
         raise AnasynError(
-            f"A bank of {config.bank:,} for each of {groups:,} decoders is past the limit of "
-            f"{Bank.MOST_BYTES / 1e9:g} GB. Set bank to at most {most:,}."
+            f"A bank of {spec.bank:,} for each of {groups:,} decoders is past the limit of "
+            f"{Bank.MAX_BYTES / 1e9:g} GB. Set bank to at most {most:,}."
         )
+
+
+def _leading_subspace(centred: Tensor, count: int) -> Tensor:
+    """(pixels, count), by subspace iteration.
+
+    A bank is rebuilt on every load, so this must give the same axes in every release. A library's
+    randomised PCA does not promise that.
+    """
+    axes = torch.randn(centred.shape[1], count, generator=stream("axes")).to(centred.device)
+    for _ in range(3):
+        axes = torch.linalg.qr(centred.T @ (centred @ axes)).Q
+    return axes
 
 
 def _draw_all(generator: Generator, latents: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

@@ -9,7 +9,11 @@ from anasyn.tensors import dot
 TRUST_RADIUS = 2.0
 """The longest quasi-Newton step, in standard deviations of the prior."""
 BACKTRACK = 0.5
+"""After a step that fails, the next may be this share as long."""
+DAMPING = 0.2
+"""Powell's value: an update keeps at least this share of the curvature that was expected."""
 
+# The settings of Schott et al.
 ADAM_RATE = 0.05
 ADAM_BETAS = (0.9, 0.999)
 LATENT_LIMIT = 5.0
@@ -28,11 +32,11 @@ def quasi_newton(
     if steps == 0:
         return energies, latents
     gradient = score.gradient()
-    reach = torch.full_like(energies, TRUST_RADIUS)[..., None]
+    max_length = torch.full_like(energies, TRUST_RADIUS)[..., None]
     for remaining in reversed(range(steps)):
         step = -_apply(inverse_curvature, gradient)
         length = step.norm(dim=-1, keepdim=True)
-        step = step * (reach / length).clamp(max=1)
+        step = step * (max_length / length).clamp(max=1)
         trial = energy(latents + step)
         better = (trial.energies < energies)[..., None]
         energies = energies.fmin(trial.energies)
@@ -41,7 +45,8 @@ def quasi_newton(
             trial_gradient = trial.gradient()
             inverse_curvature = _update(inverse_curvature, step, trial_gradient - gradient)
             gradient = torch.where(better, trial_gradient, gradient)
-            reach = torch.where(better, TRUST_RADIUS, BACKTRACK * length.minimum(reach) + 1e-6)
+            shorter = BACKTRACK * length.minimum(max_length) + 1e-6
+            max_length = torch.where(better, TRUST_RADIUS, shorter)
     return energies, latents
 
 
@@ -57,8 +62,9 @@ def _update(inverse: Tensor, step: Tensor, change: Tensor) -> Tensor:
     expected = _apply(inverse, change)
     size = dot(change, expected)[..., None] + 1e-6
     curve = dot(change, step)[..., None]
-    step = expected.lerp(step, 0.8 * size / (size - curve).maximum(0.8 * size))
-    curve = curve.maximum(0.2 * size)
+    kept = (1 - DAMPING) * size
+    step = expected.lerp(step, kept / (size - curve).maximum(kept))
+    curve = curve.maximum(DAMPING * size)
     half = (step * (1 + size / curve) / 2 - expected) / curve
     outer = half[..., :, None] * step[..., None, :]
     return inverse + outer + outer.mT

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from anasyn.search.searcher import Found, Searcher
 from anasyn.search.tiles import Pairs
+from anasyn.tensors import repeatable
 
 VALUES_AT_ONCE = 10_000_000
 
@@ -14,7 +15,7 @@ VALUES_AT_ONCE = 10_000_000
 def with_gradient(searcher: Searcher, targets: Tensor, found: Found) -> Tensor:
     """The energies found, (targets, groups), differentiable in the targets.
 
-    At a minimum over z, the gradient in x is that of |x - G(z)|^2 with z held still.
+    At a minimum over z, the gradient in x is that of the likelihood's error with z held still.
     """
     if not (targets.requires_grad and torch.is_grad_enabled()):
         return found.energies
@@ -37,12 +38,11 @@ class _Envelope(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
         targets, states = ctx.saved_tensors
-        gradient = 2 * upstream.sum(1, keepdim=True) * targets
-        for some in upstream.nonzero().split(VALUES_AT_ONCE // targets.shape[1]):
-            if len(some):
+        gradient, likelihood = torch.zeros_like(targets), ctx.searcher.generator.likelihood
+        with repeatable(targets.device):
+            for some in filter(len, upstream.nonzero().split(VALUES_AT_ONCE // targets.shape[1])):
                 pairs = Pairs(*some.unbind(1))
                 _, drawings = ctx.searcher.score(targets.detach(), pairs, states[pairs])
-                gradient = gradient.index_add(
-                    0, pairs.images, -2 * upstream[pairs][:, None] * drawings
-                )
+                slopes = likelihood.target_gradient(drawings, targets[pairs.images])
+                gradient = gradient.index_add(0, pairs.images, upstream[pairs][:, None] * slopes)
         return gradient, None, None, None

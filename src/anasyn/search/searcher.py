@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from anasyn.configs import Autoencoders
 from anasyn.generators.generator import Energy, Generator
-from anasyn.search.bank import Bank, check_bank_fits
+from anasyn.search.bank import Bank
 from anasyn.search.descent import adam, quasi_newton
 from anasyn.search.tiles import Pairs, bucketed, chunk_rows, map_tiles
+from anasyn.specs import SearchSpec
 from anasyn.tensors import full_precision
 
 
@@ -44,18 +44,20 @@ class Searcher(nn.Module):
     """
 
     START_LOG_DEVIATION = -1.5
+    """About where the posteriors of a trained model lie."""
     CURVATURE_SAMPLES = 256
     """Latents, over all groups, at which the Gauss-Newton matrices are averaged."""
 
+    generator: Generator
     inverse_curvature: Tensor
 
     @torch.no_grad()
-    def __init__(self, generator: Generator, config: Autoencoders) -> None:
+    def __init__(self, generator: Generator, spec: SearchSpec) -> None:
         super().__init__()
-        assert config.bank, "sizes are resolved before anything is built"
-        check_bank_fits(config, generator.groups, generator.shape)
-        self.generator, self.config = generator, config
-        self.bank = Bank(generator, config.bank, exact=config.exact_bank)
+        vars(self)["generator"] = generator  # not as a submodule: the pipeline owns its weights
+        self.spec, self.bank = spec, Bank(generator, spec)
+        self.draws = len(generator.noise) if spec.variances else 1
+        """Drawings for each energy."""
         self.register_buffer("inverse_curvature", self._inverse_curvature(), persistent=False)
 
     @torch.no_grad()
@@ -89,18 +91,22 @@ class Searcher(nn.Module):
         gradient through the unrolled descent is what you want. Under autocast only the steps are
         taken in reduced precision, and the energies returned are exact.
         """
-        guess = self._guesser(targets) if self.config.encoder and warm_steps is None else None
-        compiled = self.config.compiled and not torch.is_grad_enabled()
-        descent = _compiled(targets.device.type) if compiled else Searcher._descend_tiles
+        asks_encoder = self.spec.encoder and warm_steps is None
+        guess = self.generator.encoder_starts(targets) if asks_encoder else None
+        compiled = self.spec.compiled and warm_steps is None and not torch.is_grad_enabled()
 
         def search(groups: Tensor, tile: Tensor) -> tuple[Tensor, Tensor]:
             tiles, rows = tile.shape
             if compiled:
-                kept = bucketed(tiles, tile.device)
-                groups, tile = groups[kept], tile[kept][:, bucketed(rows, tile.device)]
+                # Smaller batches take other kernels, and so would be compiled apart.
+                kept = bucketed(tiles, 2, tile.device)
+                groups, tile = groups[kept], tile[kept][:, bucketed(rows, 8, tile.device)]
             members = pairs.images[tile]
-            some, guesses = targets[members], guess(members, groups) if guess else None
-            energies, states = descent(self, some, groups, starts[tile], guesses, warm_steps)
+            guesses = guess(members, groups)[..., : starts.shape[1]] if guess else None
+            inputs = targets[members], groups, starts[tile], guesses
+            if not compiled:
+                return self._descend_tiles(*inputs, warm_steps)
+            energies, states = _descend_compiled(self, *inputs)
             # A CUDA graph writes its next results over these.
             return energies[:tiles, :rows].clone(), states[:tiles, :rows].clone()
 
@@ -111,10 +117,11 @@ class Searcher(nn.Module):
 
     def try_encoder(self, targets: Tensor, pairs: Pairs, found: Found) -> None:
         """Put the encoder's start in `found` for those of these pairs where it beats the bank's."""
-        guess = self._guesser(targets)
+        guess = self.generator.encoder_starts(targets)
+        assert guess
 
         def evaluate(groups: Tensor, tile: Tensor) -> tuple[Tensor, Tensor]:
-            states = guess(members := pairs.images[tile], groups)
+            states = guess(members := pairs.images[tile], groups)[..., : found.states.shape[2]]
             return self._energy(targets[members], groups)(states).energies, states
 
         with full_precision(targets):
@@ -122,21 +129,6 @@ class Searcher(nn.Module):
         better = energies < found.energies[pairs]
         kept = Pairs(pairs.images[better], pairs.groups[better])
         found.energies[kept], found.states[kept] = energies[better], states[better]
-
-    def _guesser(self, targets: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
-        """The encoder's states for tiles of targets' numbers. A shared body runs only once."""
-        encoders, size = self.generator.encoders, self.inverse_curvature.shape[1]
-        assert encoders
-        none = torch.zeros(1, dtype=torch.long, device=targets.device)
-        shared = encoders.features(targets[None], none)[0].float() if encoders.shared else None
-
-        def guess(members: Tensor, groups: Tensor) -> Tensor:
-            seen = (
-                encoders.features(targets[members], groups) if shared is None else shared[members]
-            )
-            return torch.cat(encoders.posterior(seen, groups), dim=-1)[..., :size].float()
-
-        return guess
 
     def _descend_tiles(
         self,
@@ -151,9 +143,9 @@ class Searcher(nn.Module):
         if guesses is not None:
             better = energy(guesses).energies < energy(states).energies
             states = torch.where(better[..., None], guesses, states)
-        if self.config.descent == "adam" and warm_steps is None:
-            return adam(energy, states, energy(states), self.config.steps)
-        steps = self.config.steps if warm_steps is None else warm_steps
+        if self.spec.descent == "adam" and warm_steps is None:
+            return adam(energy, states, energy(states), self.spec.steps)
+        steps = self.spec.steps if warm_steps is None else warm_steps
         inverse = self.inverse_curvature[groups, None]
         return quasi_newton(energy, states, energy(states), inverse, steps)
 
@@ -168,18 +160,17 @@ class Searcher(nn.Module):
         return energies, drawings
 
     def _states(self, latents: Tensor) -> Tensor:
-        if not self.config.variances:
+        if not self.spec.variances:
             return latents
         return torch.cat([latents, torch.full_like(latents, self.START_LOG_DEVIATION)], dim=-1)
 
     def _energy(self, targets: Tensor, groups: Tensor) -> Energy:
-        if self.config.variances:
+        if self.spec.variances:
             return self.generator.variational_energy(targets, groups)
         return self.generator.energy(targets, groups)
 
     def _rows(self, targets: Tensor) -> int:
-        draws = len(self.generator.noise) if self.config.variances else 1
-        return chunk_rows(self.generator.likelihood.drawn.pixels * draws, targets.device)
+        return chunk_rows(self.generator.likelihood.drawn.pixels * self.draws, targets.device)
 
     def _inverse_curvature(self) -> Tensor:
         """Per group, the inverse of 2 J'J + prior, with J'J averaged over a few bank latents."""
@@ -193,10 +184,24 @@ class Searcher(nn.Module):
             curvatures.append(2 * (tangents @ tangents.mT).mean(1))
         damping = self.generator.prior_weight
         inverse: Tensor = torch.linalg.inv(torch.cat(curvatures) + damping * identity)
-        if self.config.variances:  # at its optimum, the KL term curves by 2 along a log deviation
+        if self.spec.variances:  # at its optimum, the KL term curves by 2 along a log deviation
             inverse = nn.functional.pad(inverse, (0, size, 0, size))
             inverse[:, size:, size:] = identity / (2 * damping)
         return inverse
+
+
+def _descend_compiled(searcher: Searcher, *inputs: Tensor | None) -> tuple[Tensor, Tensor]:
+    """One graph serves a model. Left alone, torch would compile another for each grad mode and
+    whenever two sizes happen to be equal, and give up after eight.
+    """
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch._dynamo.config.patch(recompile_limit=256),  # other models have graphs too
+        torch.fx.experimental._config.patch(use_duck_shape=False),  # type: ignore[attr-defined]
+    ):
+        plain = [None if tensor is None else tensor.detach().clone() for tensor in inputs]
+        return _compiled(searcher.inverse_curvature.device.type)(searcher, *plain, None)
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from torch import Tensor
 CPU_PIXELS = 200_000
 """Pixels drawn at once on a CPU: the activations of a step then stay in the cache."""
 ACCELERATOR_PIXELS = 32_000_000
+"""Enough to keep a GPU busy, in a few gigabytes."""
 PADDING_SHARE = 1 / 8
 """Starting another chunk costs about as much as drawing this share of a full one."""
 
@@ -37,9 +38,9 @@ def chunk_rows(pixels: int, device: torch.device) -> int:
     return max(16, (CPU_PIXELS if device.type == "cpu" else ACCELERATOR_PIXELS) // pixels)
 
 
-def bucketed(count: int, device: torch.device) -> Tensor:
+def bucketed(count: int, least: int, device: torch.device) -> Tensor:
     """range(count), with its last repeated up to one of few lengths: each costs a CUDA graph."""
-    step = 2 ** max(0, count.bit_length() - 3)
+    step = max(least, 2 ** (count.bit_length() - 1) // 4)
     return torch.arange(step * math.ceil(count / step), device=device).clamp(max=count - 1)
 
 

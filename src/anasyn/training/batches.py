@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from anasyn import team
+from anasyn import processes
 from anasyn.data.images import Selection, to_unit
 from anasyn.grouping.groups import Grouping
 
@@ -26,18 +26,19 @@ class Sampler:
     """
 
     IMAGES = 240
-    MOST_TILES = 60
+    MAX_TILES = 60
+    """A batch's images, and its groups: a tile of fewer than 4 rows wastes its matrix product."""
 
-    def __init__(self, images: Tensor | Selection, targets: Tensor, grouping: Grouping) -> None:
+    def __init__(self, images: Tensor | Selection, class_ids: Tensor, grouping: Grouping) -> None:
         self.images = images
         self.membership = grouping.membership.float()
-        self.order = targets.argsort(stable=True)
-        self.counts = targets.bincount()
+        self.order = class_ids.argsort(stable=True)
+        self.counts = class_ids.bincount()
         self.starts = self.counts.cumsum(0) - self.counts
         sizes = self.membership.sum(1)
         self.slots = torch.repeat_interleave((sizes / sizes.min()).round().long())
-        self.tiles = min(len(self.slots), self.MOST_TILES)
-        self.rows = max(2, min(self.IMAGES, len(images)) // (self.tiles * team.size()))
+        self.tiles = min(len(self.slots), self.MAX_TILES)
+        self.rows = max(2, min(self.IMAGES, len(images)) // (self.tiles * processes.count()))
 
     def draw(self, rng: torch.Generator) -> Batch:
         groups = self.slots[
@@ -52,7 +53,7 @@ class Sampler:
 TURN = math.radians(12)
 STRETCH = 0.1
 SHIFT = 0.06
-"""As a share of the image's side."""
+"""At a strength of 1, about how much handwriting varies. A shift is a share of the side."""
 UNTOUCHED_SHARE = 0.25
 """Resampling blurs, so some images must stay as sharp as those that the model will meet."""
 

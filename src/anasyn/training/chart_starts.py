@@ -6,84 +6,63 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from anasyn.classifiers.redrawer import Redrawer
-from anasyn.configs import Atlas
+from anasyn.classifiers.classifier import Classifier
 from anasyn.data.images import to_unit
-from anasyn.generators.charts import Charts
-from anasyn.generators.likelihoods import FreeGain, Likelihood, Photo, choose_likelihood
-from anasyn.search.tiles import Pairs
+from anasyn.pipelines.atlas import AtlasPipeline
 from anasyn.seeds import stream
-from anasyn.tensors import principal_axes
 from anasyn.training.batches import augment
 from anasyn.training.run import Run
 
 SUBSPACE_IMAGES = 10_000
+"""More hardly move the principal axes."""
 IMAGES_PER_TANGENT = 4
 """A class with fewer gets augmented copies, whose tangents are then small turns and shifts."""
 KMEANS_ROUNDS = 10
-SHARPER = {"blur": 0.06, "window": 0.2}
-"""Charts cannot shift a drawing as a warp does, and do better on finer and more central detail."""
+"""Training moves the charts anyway, so rough clusters will do."""
 
 
 @torch.no_grad()
-def start_charts(config: Atlas, run: Run) -> Charts:
-    assert config.charts and config.rank and config.dimensions
-    each, rank, rng = config.charts, config.rank, stream(run.seed, "charts")
-    charts = Charts(len(run.classes), each, rank, config.dimensions, run.shape.pixels)
-    images, targets = run.train
+def start_atlas(atlas: AtlasPipeline, strength: float, run: Run) -> None:
+    """`strength` is that of the augmentation."""
+    from sklearn.utils.extmath import randomized_svd
+
+    lens, charts, (images, class_ids) = atlas.lens, atlas.charts, run.train
+    (_, rank, dimensions), each = charts.tangents.shape, charts.each
+    rng = stream(run.seed, "charts")
 
     def at_least(count: int, members: Tensor) -> Tensor:
         originals = to_unit(images[members])
         copies = originals[torch.arange(max(0, count - len(members))) % len(members)]
-        return torch.cat([originals, augment(copies, config.augment or 0, rng)]).flatten(1)
+        return torch.cat([originals, augment(copies, strength, rng)]).flatten(1)
+
+    def principal_axes(rows: Tensor) -> Tensor:
+        _, _, axes = randomized_svd(rows.numpy(), dimensions, n_iter=3, random_state=0)
+        return torch.from_numpy(axes.T)
 
     chosen = torch.randperm(len(images), generator=rng)[:SUBSPACE_IMAGES]
-    sample = at_least(IMAGES_PER_TANGENT * config.dimensions, chosen)
-    likelihood = choose_likelihood(config.likelihood, run.shape)
-    if isinstance(likelihood, Photo):
-        likelihood = Photo(run.shape, **SHARPER)
-    free_gain = isinstance(likelihood, FreeGain)
-    mean, axes = _subspace(sample, config.dimensions, likelihood)
-    charts.mean[:], charts.axes[:] = mean.half(), axes.half()  # as they will be saved
-    # A chart through zero, with no offset, draws its images at any gain.
-    charts.centres.requires_grad_(not free_gain)
-    charts.offsets.requires_grad_(not free_gain)
+    sample = at_least(IMAGES_PER_TANGENT * dimensions, chosen)
+    mean, axes = atlas.likelihood.subspace(sample, principal_axes)
+    lens.mean[:], lens.axes[:] = mean.half(), axes.half()  # as they will be saved
+    through_zero = atlas.likelihood.through_zero
+    charts.centres.requires_grad_(not through_zero)
+    charts.offsets.requires_grad_(not through_zero)
 
-    scatter = []
-    for index, members in enumerate(
-        targets.argsort(stable=True).split(targets.bincount().tolist())
-    ):
-        points = (at_least(IMAGES_PER_TANGENT * each * rank, members) - charts.mean) @ charts.axes
-        clusters = _clusters(points, each, rank + 1, rng, signless=free_gain)
-        for chart, cluster in enumerate(clusters, index * each):
-            charts.centres[chart] = 0 if free_gain else cluster.mean(0)
+    scatter, by_class = [], class_ids.argsort(stable=True).split(class_ids.bincount().tolist())
+    for class_id, members in enumerate(by_class):
+        points = lens(at_least(IMAGES_PER_TANGENT * each * rank, members))
+        clusters = _clusters(points, each, rank + 1, rng, signless=through_zero)
+        for chart, cluster in enumerate(clusters, class_id * each):
+            charts.centres[chart] = 0 if through_zero else cluster.mean(0)
             centred = (cluster - charts.centres[chart]) / math.sqrt(len(cluster))
             _, deviations, directions = torch.linalg.svd(centred, full_matrices=False)
             charts.tangents[chart] = (deviations[:, None] * directions)[:rank]
             scatter.append(centred.square().sum())
     # As in probabilistic PCA, a tangent's length is its deviation over that of the noise.
-    charts.tangents[:] /= (torch.stack(scatter).mean() / config.dimensions + 1e-6).sqrt()
+    charts.tangents[:] /= (torch.stack(scatter).mean() / dimensions + 1e-6).sqrt()
     # A tangent that is exactly zero has no gradient, and would never grow.
-    charts.tangents[:] += (
-        0.01 * torch.randn(charts.tangents.shape, generator=rng) / config.dimensions**0.5
-    )
+    charts.tangents[:] += 0.01 * torch.randn(charts.tangents.shape, generator=rng) / dimensions**0.5
     if run.start:
-        _follow_decoders(charts, run.start)
-    return charts
-
-
-def _subspace(sample: Tensor, dimensions: int, likelihood: Likelihood) -> tuple[Tensor, Tensor]:
-    """A point and orthonormal axes.
-
-    With a free gain, targets only *choose* the axes, which are then blind to what the likelihood
-    makes free. An image is still projected linearly, so radii stay in its own pixels.
-    """
-    if not isinstance(likelihood, FreeGain):
-        mean = sample.mean(0)
-        return mean, principal_axes(sample - mean, dimensions)
-    axes = principal_axes(likelihood.targets(sample), dimensions).T
-    (filters,) = torch.func.vjp(likelihood.detail, axes)[1](axes)
-    return torch.full_like(sample[0], 0.5), torch.linalg.qr(filters.T).Q
+        _follow_decoders(atlas, run.start)
 
 
 def _clusters(
@@ -104,24 +83,16 @@ def _clusters(
     return [points[row] for row in members]
 
 
-def _follow_decoders(charts: Charts, model: Redrawer) -> None:
+def _follow_decoders(atlas: AtlasPipeline, model: Classifier) -> None:
     """Move each centre to its class's best drawing of it, and take the decoder's tangents there.
 
     A chart of higher rank than the latent keeps its other tangents.
     """
-    searcher, generator = model.searcher, model.searcher.generator
-    centres = (charts.centres @ charts.axes.T + charts.mean).to(model.device)
-    owners = model.drawers[:, 0].repeat_interleave(charts.each)
-    pairs = Pairs.of(owners[:, None])
-    starts = searcher.starts(centres, pairs)
-    latents = searcher.descend(centres, pairs, starts)[1][:, : generator.latent_size]
-    for chart, (owner, latent) in enumerate(zip(owners, latents, strict=True)):
-        drawing, tangents = (
-            part[0, 0].cpu() for part in generator.linearise(latent[None, None], owner[None])
-        )
-        charts.centres[chart] = (drawing - charts.mean) @ charts.axes
-        # The model charges prior_weight |z|^2 / 2 for a latent, and a chart charges |u|^2.
-        _, lengths, directions = torch.linalg.svd(tangents @ charts.axes, full_matrices=False)
-        tangents = lengths[:, None] * directions * math.sqrt(2 / generator.prior_weight)
-        count = min(len(tangents), charts.tangents.shape[1])
-        charts.tangents[chart, :count] = tangents[:count]
+    lens, charts = atlas.lens, atlas.charts
+    class_ids = torch.arange(len(model.classes)).repeat_interleave(charts.each)
+    centres = charts.centres @ lens.axes.T + lens.mean
+    drawings, tangents = model.pipeline.linearise(centres, class_ids)
+    charts.centres[:] = lens(drawings)
+    _, lengths, directions = torch.linalg.svd(tangents @ lens.axes, full_matrices=False)
+    count = min(lengths.shape[1], charts.tangents.shape[1])
+    charts.tangents[:, :count] = (lengths[..., None] * directions)[:, :count]

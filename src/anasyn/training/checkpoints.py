@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from anasyn import team
+from anasyn import processes
 from anasyn.errors import AnasynError
 from anasyn.files import check_writable, read_tensors, write_tensors
 
@@ -66,7 +66,7 @@ class Checkpoint:
         self.saved_at = time.monotonic()
 
     def _read(self) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
-        return team.from_leader(
+        return processes.from_main(
             lambda: read_tensors(self.path, "checkpoint") if os.path.lexists(self.path) else None
         )
 

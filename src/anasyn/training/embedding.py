@@ -8,28 +8,31 @@ from torch import Tensor
 
 from anasyn.configs import EABS, Autoencoders
 from anasyn.data.images import to_unit
-from anasyn.generators.generator import Generator
 from anasyn.grouping.distances import Distances
 from anasyn.grouping.groups import Grouping
+from anasyn.pipelines.assembly import searching_pipeline
 from anasyn.progress import notify
 from anasyn.seeds import stream
-from anasyn.training.autoencoders import resolve, train_generator
+from anasyn.training.autoencoders import train_generator
 from anasyn.training.run import Run
+from anasyn.training.sizes import sized
 
 LATENT_SIZE = 16
 WIDTH = 96
-MOST_UPDATES = 1000
-MOST_IMAGES = 30_000
+"""The sizes of a tree's root, which also draws many classes."""
+MAX_UPDATES = 1000
+"""Classes fall apart in the latent space long before they are drawn well."""
+MAX_IMAGES = 30_000
 """Over all classes. The table of distances grows with the square of this."""
 
 
 class Embedding(NamedTuple):
     latents: Tensor
     """(images, dimensions)."""
-    targets: Tensor
+    class_ids: Tensor
 
     def distances(self) -> Distances:
-        return Distances.of(self.latents, self.targets)
+        return Distances.of(self.latents, self.class_ids)
 
 
 def embed(config: Autoencoders, run: Run) -> Embedding:
@@ -46,21 +49,21 @@ def embed(config: Autoencoders, run: Run) -> Embedding:
         likelihood=config.likelihood,
         binary=config.binary,
         discriminative=False,
-        updates=config.updates,
+        updates=config.updates and min(config.updates, MAX_UPDATES),
     )
-    settings = resolve(settings, run, groups=1)
-    settings = replace(settings, updates=min(settings.updates or 0, MOST_UPDATES))
-    generator = Generator(settings, 1, run.shape, run.seed)
-    whole = Grouping.whole(len(run.classes))
-    train_generator(generator, settings, replace(run, checkpoint=None), whole)
+    blueprint = replace(sized(settings, run, 1, max_updates=MAX_UPDATES), classes=run.classes[:1])
+    pipeline = searching_pipeline(blueprint, run.seed)
+    train_generator(pipeline, Grouping.whole(len(run.classes)), replace(run, checkpoint=None))
+    generator = pipeline.generator
 
-    images, targets = run.train
-    shuffled = torch.randperm(len(targets), generator=stream(run.seed, "embedding"))
-    by_class = shuffled[targets[shuffled].argsort(stable=True)].split(targets.bincount().tolist())
-    chosen = torch.cat([members[: max(2, MOST_IMAGES // len(by_class))] for members in by_class])
+    images, class_ids = run.train
+    shuffled = torch.randperm(len(class_ids), generator=stream(run.seed, "embedding"))
+    in_order = shuffled[class_ids[shuffled].argsort(stable=True)]
+    by_class = in_order.split(class_ids.bincount().tolist())
+    chosen = torch.cat([members[: max(2, MAX_IMAGES // len(by_class))] for members in by_class])
     group, latents = torch.zeros(1, dtype=torch.long, device=run.device), []
     with torch.no_grad():
         for some in chosen.split(1000):
             batch = generator.likelihood.targets(to_unit(images[some].to(run.device)).flatten(1))
             latents.append(generator.encode(batch[None], group)[0][0].cpu())
-    return Embedding(torch.cat(latents), targets[chosen])
+    return Embedding(torch.cat(latents), class_ids[chosen])

@@ -1,5 +1,6 @@
 """What a trainer is given: the data, split and numbered, and where and how to run."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -9,24 +10,30 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from anasyn.classifiers.base import Classifier
-from anasyn.classifiers.redrawer import Redrawer
+from anasyn.classifiers.classifier import Classifier
 from anasyn.configs import Config
-from anasyn.data.images import LONGEST_SIDE, Selection, Shape
+from anasyn.data.distances import SAMPLE
+from anasyn.data.images import MAX_SIDE, Selection, Shape
 from anasyn.data.labels import find_classes
 from anasyn.data.splits import Split
 from anasyn.errors import AnasynError
+from anasyn.grouping.groups import Grouping
 from anasyn.tensors import digest
+from anasyn.training.batches import Sampler
 from anasyn.training.checkpoints import Checkpoint
 
 VALIDATION_SHARE = 0.1
-MOST_VALIDATION_IMAGES = 3000
+MAX_VALIDATION_IMAGES = 3000
+"""A threshold that rejects 1% then rests on 30 images."""
 
 
 class Examples(NamedTuple):
     images: Tensor | Selection
-    targets: Tensor
-    """Each image's position in the classes."""
+    class_ids: Tensor
+
+    def spread_sample(self) -> Tensor:
+        """Some images, evenly spaced."""
+        return self.images[:: math.ceil(len(self.images) / SAMPLE)]
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class Run:
     device: torch.device
     checkpoint: Checkpoint | None = None
     progress: bool = False
-    start: Redrawer | None = None
+    start: Classifier | None = None
     """A trained model to start from."""
 
     @classmethod
@@ -54,25 +61,24 @@ class Run:
         start: Classifier | None = None,
     ) -> Self:
         """Hold a validation split out of `data`. With one image a class, it is the data itself."""
-        classes, targets = find_classes(data.labels)
-        if max(data.shape) > LONGEST_SIDE:
+        classes, class_ids = find_classes(data.labels)
+        if max(data.shape) > MAX_SIDE:
             raise AnasynError(
-                f"The images are {data.shape}, and the limit is {LONGEST_SIDE} pixels a side. "
+                f"The images are {data.shape}, and the limit is {MAX_SIDE} pixels a side. "
                 "Shrink them (--size): these classifiers work best up to 64."
             )
         if start is not None and not (
-            isinstance(start, Redrawer)
-            and start.can_start_atlas
+            start.pipeline.draws_each_class
             and (start.shape, start.classes.tolist()) == (data.shape, classes.tolist())
         ):
             raise AnasynError(
                 "start must be an abs, eabs, tree or latent model of the same classes and image "
                 "size, with the likelihood pixels."
             )
-        share = min(VALIDATION_SHARE, MOST_VALIDATION_IMAGES / len(data))
+        share = min(VALIDATION_SHARE, MAX_VALIDATION_IMAGES / len(data))
         kept, held = data.hold_out(share, seed, progress=progress)
         train, validation = (
-            Examples(Selection(data.images, part), targets[part])
+            Examples(Selection(data.images, part), class_ids[part])
             for part in (kept, held if len(held) else kept)
         )
         # Another version may choose other sizes for the settings that are left open.
@@ -81,6 +87,9 @@ class Run:
         saved = Checkpoint(checkpoint, data.digest(), settings) if checkpoint else None
         return cls(classes, train, validation, seed, device, saved, progress, start)
 
+    def sampler(self, grouping: Grouping) -> Sampler:
+        return Sampler(self.train.images.to(self.device), self.train.class_ids, grouping)
+
     def expecting(self, name: str, value: object) -> Self:
         """With a checkpoint that is refused if this, which the settings do not fix, has changed."""
         if self.checkpoint is None:
@@ -88,6 +97,10 @@ class Run:
         data, settings = self.checkpoint.identity.values()
         settings = settings | {name: digest((), value)[:8]}
         return replace(self, checkpoint=Checkpoint(self.checkpoint.path, data, settings))
+
+    @property
+    def images_per_class(self) -> float:
+        return len(self.train.images) / len(self.classes)
 
     @property
     def shape(self) -> Shape:

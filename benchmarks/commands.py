@@ -1,0 +1,51 @@
+"""The command behind every row of results, each to follow `python -m benchmarks.`."""
+
+PHOTOS = ("svhn-resplit", "gtsrb-third")
+
+COMMANDS = [
+    "speed",
+    "latency",
+    "memory",
+    "searches",
+    "ablations",
+    "robustness mnist-eabs mnist-atlas --attack l2:1.5",
+    "robustness adversarial-cnn --attack l2:1.5 --minutes 38",
+    "robustness cnn --attack l2:1.5 --minutes 0.7",
+    "robustness mnist-tree mnist-code mnist-latent --attack l2:1.5 --limit 250",
+    "robustness mnist-eabs --attack l2:1.5 --shortlist all",
+    "robustness mnist-abs-binary --attack linf:0.3 --shortlist all",
+    "robustness mnist-abs nearest-neighbour --attack l2:1.5 --limit 100 --shortlist all",
+    "robustness mnist-eabs adversarial-cnn --attack linf:0.3 --attack l1:10 --attack l0:12 "
+    "--limit 100 --shortlist all --minutes 38",
+    "robustness mnist-atlas --attack l2:1.5 --limit 10000",
+    "against_apgd",
+    "misleading_gradients",
+    "trade_off",
+    "trees mnist --updates 800 --limit 100",
+    "trees svhn-resplit --updates 800 --attack l2:0.5 --limit 50 --images 2000",
+    "shared_latent failure --updates 1200 --images 1000",
+    "shared_latent cures --updates 600 --limit 100",
+    "scaling --classes 10 --classes 100 --updates 200",
+    "scaling shortlist flat --classes 1623",
+    "scaling tree code latent nearest-neighbour --classes 1623 --updates 700",
+    "scaling atlas --classes 1623 --updates 0",
+    "splitting",
+    *(f"colour table {data} atlas" for data in PHOTOS),
+    *(f"colour table {data} cnn --minutes 1" for data in PHOTOS),
+    *(f"colour table {data} adversarial-cnn --minutes 8" for data in PHOTOS),
+    *(f"colour table {data} eabs --attack l2:0.5 --limit 400" for data in PHOTOS),
+    *(f"colour table {data} eabs --attack linf:8/255 --limit 50" for data in PHOTOS),
+    "colour table svhn-resplit eabs --radius 0.5 --updates 300 --attack l2:0.5 --limit 50 "
+    "--images 1000",
+    "colour table gtsrb-third abs tree code latent --updates 400 --attack l2:0.5 --limit 30 "
+    "--images 1500",
+    "colour designs --updates 300",
+    "colour coverage --updates 300 --images 150",
+    "colour engineer",
+    "own_images small",
+    "own_images rejection mnist-eabs mnist-atlas",
+    "own_images files",
+    "own_images growth",
+    "copies",
+    "limits",
+]

@@ -1,0 +1,1 @@
+"""Which groups are asked to redraw an image, and what class follows."""

@@ -1,0 +1,96 @@
+"""The likelihoods as linear charts use them. None may change which chart is best.
+
+A decoder's likelihood may rescale an image, but that would void a proof. So under a free gain the
+charts pass through zero instead, and each then draws its images at any contrast.
+"""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from anasyn.data.images import Shape
+from anasyn.generators.likelihoods import FreeGain, Photo
+from anasyn.lenses.subspace import Subspace
+from anasyn.specs import ChartsSpec
+from anasyn.tensors import dot
+
+Axes = Callable[[Tensor], Tensor]
+"""From rows of pixels to their leading principal axes, (pixels, dimensions)."""
+
+
+class ChartLikelihood(nn.Module):
+    """Squared error in pixels."""
+
+    through_zero = False
+    """Whether the charts' centres and offsets stay at zero."""
+    max_threshold = torch.inf
+
+    def energies(self, scores: Tensor, images: Tensor, points: Tensor, lens: Subspace) -> Tensor:
+        """Add to the charts' scores (images, classes) the part that all classes share."""
+        centred = images - lens.mean
+        return scores + dot(centred, centred)[:, None]
+
+    def subspace(self, sample: Tensor, principal_axes: Axes) -> tuple[Tensor, Tensor]:
+        """A point (pixels,) and orthonormal axes (pixels, dimensions) for a sample of images."""
+        mean = sample.mean(0)
+        return mean, principal_axes(sample - mean)
+
+    def class_distance(self, points: Tensor, in_pixels: Callable[[], float]) -> float:
+        """How far apart the classes lie, given a sample's points."""
+        return in_pixels()
+
+    def squared_unit(self, points: Tensor, distance: float) -> Tensor | float:
+        """For training, the size of a wide margin for each point, given the data's own scale."""
+        return distance**2
+
+    def background(self, images: Tensor, lens: Subspace) -> Tensor:
+        """(images, pixels): what a drawing is laid on."""
+        return lens.mean.expand_as(images)
+
+    def samples(self, centres: Tensor, tangents: Tensor, lens: Subspace) -> Tensor:
+        """(charts, pixels): a picture of each chart."""
+        return lens.mean + centres @ lens.axes.T
+
+
+class RelativeChartLikelihood(ChartLikelihood):
+    """Errors at a standard contrast, so that one threshold suits dim images and bright ones."""
+
+    through_zero = True
+    CONTRAST_SHARE = 0.4
+    """All classes meet at zero, and lie about this share of an image's contrast apart."""
+
+    def __init__(self, gain: FreeGain) -> None:
+        super().__init__()
+        self.gain, self.max_threshold = gain, gain.max_threshold
+
+    def energies(self, scores: Tensor, images: Tensor, points: Tensor, lens: Subspace) -> Tensor:
+        floor = self.gain.spec.noise**2 * points.shape[1]
+        return self.gain.length**2 * (1 + scores / (dot(points, points)[:, None] + floor))
+
+    def subspace(self, sample: Tensor, principal_axes: Axes) -> tuple[Tensor, Tensor]:
+        """Targets only *choose* the axes, which are then blind to all that is free."""
+        axes = principal_axes(self.gain.targets(sample)).T
+        (filters,) = torch.func.vjp(self.gain.detail, axes)[1](axes)
+        return torch.full_like(sample[0], 0.5), torch.linalg.qr(filters.T).Q
+
+    def class_distance(self, points: Tensor, in_pixels: Callable[[], float]) -> float:
+        return self.CONTRAST_SHARE * float(points.norm(dim=1).median())
+
+    def squared_unit(self, points: Tensor, distance: float) -> Tensor | float:
+        # The second term keeps a blank image from weighing infinitely much.
+        return self.CONTRAST_SHARE**2 * dot(points, points) + 1e-3 * distance**2
+
+    def background(self, images: Tensor, lens: Subspace) -> Tensor:
+        return self.gain.background(images)
+
+    def samples(self, centres: Tensor, tangents: Tensor, lens: Subspace) -> Tensor:
+        longest = torch.linalg.svd(tangents, full_matrices=False).Vh[:, 0] @ lens.axes.T
+        return 0.5 + F.normalize(longest, p=torch.inf) / 2
+
+
+def make_chart_likelihood(spec: ChartsSpec, shape: Shape) -> ChartLikelihood:
+    if spec.likelihood == "pixels":
+        return ChartLikelihood()
+    return RelativeChartLikelihood({"gain": FreeGain, "photo": Photo}[spec.likelihood](spec, shape))

@@ -1,0 +1,1 @@
+"""What of an image is compared with the drawings."""

@@ -1,0 +1,1 @@
+"""From images to class energies: a lens, generators with their search, and a decision."""
