@@ -236,13 +236,15 @@ def test_emnist_is_turned_upright(tmp_path):
         ([f"{c}{n}" for n in range(64) for c in "bgr"], (0, 2, 3, 1), "colour channels"),
         ([f"{c}{n}" for c in "rgb" for n in range(64)], (0, 1, 2, 3), "colour channels"),
         ([f"pixel{n}" for n in range(192)], (0, 1, 2, 3), "colour channels"),
-        (sorted(f"pixel{n}" for n in range(192)), (0, 2, 3, 1), "order of their numbers"),
+        (sorted(f"pixel{n}" for n in range(192)), (0, 2, 3, 1), None),
     ],
 )
 def test_the_order_of_a_tables_pixels(header, order, message, tmp_path):
     ramp = 25 * np.arange(8)[:, None] + np.arange(8)
     images = np.array([[ramp + n, ramp // 2, 200 - ramp] for n in range(8)], np.uint8)
-    rows = [",".join(map(str, [n % 2, *x.flat])) for n, x in enumerate(images.transpose(order))]
+    places = [int(name[5:]) if "pixel" in name else at for at, name in enumerate(header)]
+    cells = images.transpose(order).reshape(8, -1)[:, places]
+    rows = [",".join(map(str, [n % 2, *row])) for n, row in enumerate(cells)]
     (path := tmp_path / "a.csv").write_text("\n".join([",".join(["label", *header]), *rows]))
     if message:
         with pytest.raises(AnasynError, match=message):

@@ -62,7 +62,8 @@ def check_spelling(labels: Iterable[Any], source: object) -> None:
     spellings: dict[str, str] = {}
     for label in sorted({str(label) for label in labels if isinstance(label, str)}):
         other = spellings.setdefault(_spelling_key(label), label)
-        if other != label and max(len(label), len(other)) > 1:
+        is_wide = any(unicodedata.east_asian_width(letter) == "F" for letter in label + other)
+        if other != label and (max(len(label), len(other)) > 1 or is_wide):
             raise AnasynError(
                 f"{source}: it has the labels {other!r} and {label!r}. Spell each class one way."
             )
@@ -71,7 +72,9 @@ def check_spelling(labels: Iterable[Any], source: object) -> None:
 def _spelling_key(label: str) -> str:
     """Without case, width, accents, stray marks, leading zeros, and gaps beside letters."""
     text = unicodedata.normalize("NFKD", label).casefold()
-    text = re.sub(r"[\u00ad\u200b-\u200f\u2060\ufeff]", "", text)  # invisible characters
+    text = re.sub(
+        r"\x1b\[[\d;]*m|[\u00ad\u200b-\u200f\u2060\ufeff]", "", text
+    )  # invisible characters
     if len(text) > 4:  # in shorter names, such as syllables, an accent may be the whole point
         text = re.sub(r"[\u0300-\u036f]", "", text)
     text = text.strip(" '\"`").rstrip(" .,;:")

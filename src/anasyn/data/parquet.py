@@ -14,7 +14,8 @@ from anasyn.errors import AnasynError, require
 
 BYTES_PER_ROW = 200
 """What a row's Python objects take, however short its values are."""
-BYTES_AT_ONCE = 100_000_000
+BYTES_AT_ONCE = 8_000_000
+"""Counting is quickest in batches that stay in the cache."""
 UNLABELLED = -1
 
 

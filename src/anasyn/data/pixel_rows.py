@@ -9,21 +9,23 @@ from numpy.typing import NDArray
 
 from anasyn.errors import AnasynError
 
+NUMBER = r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?"
 SMOOTHER = 0.5
 """Real pictures are over twice as rough when their planes are read as neighbouring channels."""
 
 
-def as_numbers(line: int, cells: list[str]) -> NDArray[np.float32]:
+def as_numbers(line: int, cells: list[str], names: list[str]) -> NDArray[np.float32]:
     try:
         return np.array([cell.replace(",", ".") for cell in cells], dtype=np.float32)
-    except ValueError as error:
+    except ValueError:
         if any(re.fullmatch(r"\[?([\d.]+,? +){3,}[\d.]+\]?", cell) for cell in cells):
             raise AnasynError(
                 f"line {line} has many pixels in one cell. Give each a column of its own."
             ) from None
+        odd = (n for n, cell in zip(names, cells, strict=True) if not re.fullmatch(NUMBER, cell))
         raise AnasynError(
-            f"line {line} has a pixel that is not a number ({str(error)[:80]}). "
-            "If the table lists image files, name that column with --file-column."
+            f"line {line} has a pixel that is not a number, in the column {next(odd, '')!r}. "
+            "Remove that column or, if it lists image files, name it with --file-column."
         ) from None
 
 
@@ -37,15 +39,15 @@ def as_images(rows: NDArray[np.float32], names: list[str]) -> NDArray[Any]:
             "or if it lists image files, name that column with --file-column."
         )
     side = math.isqrt(count // channels)
-    images = rows.reshape(-1, side, side, channels)
     numbers = [int(found[0]) for name in names if len(found := re.findall(r"\d+", name)) == 1]
+    if len(set(numbers)) == count:  # sorted as text, pixel10 would stand before pixel2
+        rows, names = rows[:, np.argsort(numbers)], [names[at] for at in np.argsort(numbers)]
+    images = rows.reshape(-1, side, side, channels)
     if channels == 3 and (_names_other_order(names) or _smoother_as_planes(images)):
         raise AnasynError(
             "its colour channels seem to stand in another order than each pixel's red, green and "
             "blue together. Reorder the columns, or save the images as an npz file."
         )
-    if len(numbers) == count and numbers != sorted(numbers):
-        raise AnasynError("its columns of pixels are not in the order of their numbers. Sort them.")
     whole = 1 < images.max() <= 255 and images.min() >= 0 and not (images % 1).any()
     return images.astype(np.uint8) if whole else images
 

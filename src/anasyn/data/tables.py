@@ -22,7 +22,7 @@ SEPARATORS = ",;\t|"
 TITLE_LINES = 30
 MIN_PIXEL_COLUMNS = 16
 """Beside folders, a narrower table that names no files is taken for a note."""
-NO_LABEL = {"", "NaN", "nan", "N/A", "#N/A", "NULL", "<NA>"}
+MISSING = re.compile(r"|NaN|nan|N/A|n/a|NULL|<NA>|#(N/A|DIV/0!|NAME\?|NUM!|REF!|VALUE!)")
 """What programs write for a missing value. `None` and `NA` may well be classes."""
 
 Row = tuple[int, list[str]]
@@ -86,7 +86,7 @@ def _parts(header: list[str], rows: Iterable[Row], path: Path, reading: Reading)
     reading.layout = "a table of " + ("pixels" if file is None else "files")
     if file is None and not pixels:
         raise AnasynError("it has no column file, nor pixels. Name it with --file-column.")
-    find = _file_finder(path)
+    find, pixel_names = _file_finder(path), [header[column] for column in pixels]
     images: list[Any] = []
     first_labels: dict[Path, str] = {}
     labels, groups, splits = [], [], []
@@ -95,13 +95,13 @@ def _parts(header: list[str], rows: Iterable[Row], path: Path, reading: Reading)
             raise AnasynError(f"line {line} has more cells than the header. Quote the long one.")
         cells += [""] * (len(header) - len(cells))
         for column in (label, file, split):
-            if column is not None and cells[column] in NO_LABEL:
+            if column is not None and MISSING.fullmatch(cells[column]):
                 raise AnasynError(f"line {line} has no {header[column]}.")
         if split is not None and not split_named(cells[split]):
             raise AnasynError(f"line {line}: {cells[split]!r} is not train, validation or test.")
         labels.append(tidy(cells[label]))
         if file is None:
-            images.append(as_numbers(line, [cells[column] for column in pixels]))
+            images.append(as_numbers(line, [cells[column] for column in pixels], pixel_names))
         else:
             images.append(find(line, cells[file]))
             if (first := first_labels.setdefault(images[-1], labels[-1])) != labels[-1]:
@@ -109,12 +109,13 @@ def _parts(header: list[str], rows: Iterable[Row], path: Path, reading: Reading)
                     f"line {line} gives {cells[file]} a second label: {first!r} and {labels[-1]!r}."
                 )
         if group is not None:  # a row with no group is one by itself
-            groups.append(cells[group] or (f"line {line}" if file is None else cells[file]))
+            alone = f"line {line}" if file is None else cells[file]
+            groups.append(alone if MISSING.fullmatch(cells[group]) else cells[group])
         splits.append(None if split is None else split_named(cells[split]))
     if not images:
         raise AnasynError("it has a header, but no rows.")
     if file is None:
-        stack = as_images(np.array(images), [header[column] for column in pixels])
+        stack = as_images(np.array(images), pixel_names)
     else:
         stack = np.array(images, dtype=object)
     names = np.array(_whole_numbers(labels, reading))

@@ -61,7 +61,9 @@ def describe_model(model: Classifier, asked: Config, data: Dataset) -> list[str]
     plan = Plan(limit=max(MIN_SCORED, SCORED_BATCHES * model.batch_size))
     summary = plan.run(model, test, scored, model.device, Blocks(None)).summary()
     accuracy = f"Held-out accuracy: {format_share(summary['accuracy'], summary)}."
+    if summary["images"] < len(scored.indices):
+        accuracy += " That is a random sample."
     if copies := summary["seen_left_out"] or summary["seen_scored"]:
         verb = "leaves out" if summary["seen_left_out"] else "includes"
-        accuracy += f" That {verb} {counted(copies, 'test image')} with a copy in training."
+        accuracy += f" It {verb} {counted(copies, 'test image')} with a copy in training."
     return [*lines, accuracy]
