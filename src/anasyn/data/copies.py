@@ -10,6 +10,7 @@ As in Lowe's ratio test (2004), a copy must be far closer than the image's other
 
 import hashlib
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,7 +34,7 @@ MIN_FREQUENCIES = 24
 """With fewer above half a grey level, signs could agree by chance. Only equal pixels then count."""
 LUMA = (0.299, 0.587, 0.114)
 """The grey of ITU-R 601, which is the part of a colour picture that JPEG keeps best."""
-BUCKETS, CANDIDATES = 1024, 48
+BUCKETS, CANDIDATES = 1024, 32
 """For speed, the coarsest quarter of the signs first picks the best fingerprint in each bucket.
 Only the best few of those are compared in full."""
 SCORES_AT_ONCE = 6_000_000
@@ -49,7 +50,7 @@ def link_copies(images: Tensor, *, progress: bool = False) -> NDArray[np.int64]:
     """(2, links): pairs of images that are copies. Following links joins all copies of one."""
     amplitudes, prints = _describe(images)
     firsts, inverse = _distinct(prints)
-    near = _near(amplitudes[firsts], prints[firsts], same_set=True, progress=progress)
+    near = _near(amplitudes, firsts, prints[firsts], same_set=True, progress=progress)
     return np.hstack([[np.arange(len(images)), firsts[inverse]], firsts[near]])
 
 
@@ -59,7 +60,7 @@ def has_copy_in(images: Tensor, known: Tensor, *, progress: bool = False) -> NDA
     firsts, inverse = _distinct(torch.cat([known, prints]))
     found: NDArray[np.bool_] = firsts[inverse][len(known) :] < len(known)
     rest, distinct = np.flatnonzero(~found), known[firsts[firsts < len(known)]]
-    found[rest[_near(amplitudes[rest], distinct, same_set=False, progress=progress)[0]]] = True
+    found[rest[_near(amplitudes, rest, distinct, same_set=False, progress=progress)[0]]] = True
     return found
 
 
@@ -98,17 +99,17 @@ def _cosines(side: int) -> Tensor:
 
 
 def _near(
-    amplitudes: Tensor, prints: Tensor, *, same_set: bool, progress: bool
+    amplitudes: Tensor, chosen: NDArray[Any], prints: Tensor, *, same_set: bool, progress: bool
 ) -> NDArray[np.int64]:
-    """(2, links): each image with the fingerprints of which it is a copy."""
-    signs = torch.from_numpy(np.unpackbits(prints.numpy(), axis=1)).float().mul_(2).sub_(1)
+    """(2, links): places in `chosen` images, with the fingerprints of which they are copies."""
+    signs = torch.from_numpy(np.unpackbits(prints.numpy(), axis=1)).char().mul_(2).sub_(1)
     signs = F.pad(signs, (0, 0, 0, BUCKETS - len(signs) % BUCKETS))
     coarse = torch.cartesian_prod(*[torch.arange(FREQUENCIES)] * 2).amax(1) < FREQUENCIES // 2
-    coarse_signs = signs[:, coarse].T.contiguous()
-    batches = torch.arange(len(amplitudes)).split(max(16, SCORES_AT_ONCE // len(signs)))
-    links, buffer = [], signs.new_empty(len(batches[0]), len(signs))
+    coarse_signs = signs[:, coarse].T.contiguous().float()
+    batches = torch.arange(len(chosen)).split(max(16, SCORES_AT_ONCE // len(signs)))
+    links, buffer = [], coarse_signs.new_empty(len(batches[0]), len(signs))
     for rows in track(batches, "Looking for copies", show=progress):
-        some = amplitudes[rows]
+        some = amplitudes[chosen[rows.numpy()]]
         scores = torch.mm(some[:, coarse], coarse_signs, out=buffer[: len(rows)]).abs_()
         if same_set:
             scores[torch.arange(len(rows)), rows] = -1
@@ -116,7 +117,7 @@ def _near(
         buckets = scores.amax(1).topk(CANDIDATES).indices
         places = scores.gather(2, buckets[:, None].expand(-1, scores.shape[1], -1)).argmax(1)
         candidates = BUCKETS * places + buckets  # (rows, CANDIDATES)
-        distances = (1 - (signs[candidates] @ some[..., None])[..., 0].abs()) / 2
+        distances = (1 - (signs[candidates].float() @ some[..., None])[..., 0].abs()) / 2
         if same_set:
             distances[candidates == rows[:, None]] = 1
         limits = (RATIO * distances.kthvalue(NEIGHBOUR).values).clamp(ALWAYS_WITHIN, NEVER_BEYOND)
