@@ -16,7 +16,7 @@ RECIPES = {
     "mnist-tree": Tree(),
     "mnist-code": Code(),
     "mnist-latent": Latent(),
-    "mnist-atlas": Atlas(),
+    "mnist-atlas": Atlas(lens="subspace"),
 }
 
 

@@ -1,5 +1,6 @@
 """The models that one would use instead of ours."""
 
+import itertools
 import math
 import time
 from pathlib import Path
@@ -38,6 +39,31 @@ def cnn(shape: Shape, classes: int) -> nn.Module:
     if shape.channels > 1:  # without it, photographs of all exposures train far more slowly
         network.insert(0, Standardise())
     return network.to(memory_format=torch.channels_last)
+
+
+def small_cnn(data: Split, seed: int, updates: int = 1500) -> nn.Module:
+    """What one would try first on a small folder: three blocks, on batches of 32."""
+    torch.manual_seed(seed)
+    (classes, class_ids), (channels, height, width) = find_classes(data.labels), data.shape
+    network = nn.Sequential()
+    for inputs, outputs in itertools.pairwise((channels, 16, 32, 64)):
+        block = nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU()
+        network.extend([*block, nn.MaxPool2d(2)])
+    features = 64 * (height // 8) * (width // 8)
+    network.extend([nn.Flatten(), nn.Dropout(0.3), nn.Linear(features, len(classes))])
+    network.to(memory_format=torch.channels_last)
+    optimiser = torch.optim.AdamW(network.parameters(), fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=updates)
+    for _ in range(updates):
+        rows, corners = torch.randint(len(data), (32,)), torch.randint(5, (2, 32))
+        padded = F.pad(to_unit(data.images[rows]), (2, 2, 2, 2), mode="replicate")
+        shifted = padded.unfold(2, height, 1).unfold(3, width, 1)[torch.arange(32), :, *corners]
+        optimiser.zero_grad()
+        logits = network(shifted)
+        F.cross_entropy(logits, class_ids[rows]).backward()
+        optimiser.step()
+        schedule.step()
+    return network.eval().requires_grad_(False)
 
 
 class Standardise(nn.Module):

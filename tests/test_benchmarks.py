@@ -14,7 +14,7 @@ from conftest import ROOT, shapes
 
 import anasyn
 from anasyn.robustness.presets import PRESETS
-from anasyn.training import atlas, autoencoders, loop, sizes
+from anasyn.training import autoencoders, lens, loop, sizes, subspace
 from benchmarks import common, plain_abs, tables
 from benchmarks.commands import COMMANDS
 
@@ -27,6 +27,8 @@ TINY = [
     "colour table svhn-resplit atlas adversarial-cnn --limit 2 --minutes 0.001",
     "copies mnist",
     "latency 3 --calls 1",
+    "lenses few mnist/3 --wrong 0.1 --seeds 1 --rival-updates 2",
+    "lenses sizes mnist shapes --size 8 --seeds 1",
     "limits charts",
     "memory --model eabs",
     "misleading_gradients quick --limit 2",
@@ -77,7 +79,7 @@ def workplace(tmp_path_factory):
         for owner, name, value in [
             *(
                 (m, "optimise", lambda *a: loop.optimise(*a[:3], replace(a[3], updates=0)))
-                for m in (atlas, autoencoders)
+                for m in (autoencoders, lens, subspace)
             ),
             (common, "BRIEF", brief),
             (sizes, "BANK_BUDGET", 100),

@@ -50,7 +50,9 @@ def random_atlas(seed, kind="plain", pixels=2, classes=3, each=2, rank=2):
     weights = {"charts.centres": centres, "charts.tangents": tangents, "charts.offsets": offsets}
     weights |= {"lens.mean": mean + 0.5, "lens.axes": axes}
     likelihood = "photo" if kind == "photo" else "pixels"
-    config = Atlas(charts=each, rank=rank, dimensions=dimensions, likelihood=likelihood)
+    config = Atlas(
+        lens="subspace", charts=each, rank=rank, dimensions=dimensions, likelihood=likelihood
+    )
     blueprint = Blueprint(config, {}, np.arange(classes), Shape(1, 1, pixels))
     return anasyn.Classifier(SavedModel(blueprint, weights, {}), torch.device("cpu"))
 
@@ -198,7 +200,9 @@ def test_training_on_the_certificate_raises_it():
     train, test, _ = anasyn.load_data("digits")
     proved = []
     for updates in (0, 100):
-        model = anasyn.fit(train.images, train.labels, Atlas(updates=updates, radius=0.5))
+        model = anasyn.fit(
+            train.images, train.labels, Atlas(lens="subspace", updates=updates, radius=0.5)
+        )
         right = model.predict(test.images) == test.labels
         proved.append(np.mean(right & (model.certify(test.images) > 0.5)))
     assert proved[1] > proved[0] + 0.03

@@ -42,7 +42,9 @@ def test_brightness_contrast_and_polarity_cost_almost_nothing(name):
         assert np.abs(result.energies - model.classify(images).energies).min(1).max() < 4
 
 
-@pytest.mark.parametrize("config", [Atlas(updates=20), EABS(**SMALL, discriminative=False, warp=0)])
+@pytest.mark.parametrize(
+    "config", [Atlas(updates=20, lens="subspace"), EABS(**SMALL, discriminative=False, warp=0)]
+)
 def test_photographs_get_the_photo_likelihood_by_themselves(config):
     model, (images, labels) = anasyn.fit(*photographs(15), config), photographs(10, seed=1)
     assert model.config.likelihood == "photo"
@@ -68,7 +70,8 @@ def test_classes_that_differ_only_in_colour_keep_plain_pixels():
 
 def test_a_photo_atlas_proves_radii_in_the_users_pixels():
     """Halving the contrast halves the radius, and the attacks come close without landing inside."""
-    model, (images, labels) = anasyn.fit(*photographs(15), Atlas(updates=20)), photographs(3, 1)
+    model = anasyn.fit(*photographs(15), Atlas(updates=20, lens="subspace"))
+    images, labels = photographs(3, 1)
     dimmer = model.certify(0.5 + (images - 0.5) / 2) / model.certify(images)
     np.testing.assert_allclose(dimmer, 0.5, atol=0.03)
     for threat in ("l2:0.2", "linf:0.02"):

@@ -87,7 +87,7 @@ def test_the_most_probable_class_is_the_prediction_even_for_noise(model):
     assert (model.classes[result.probabilities.argmax(1)] == result.labels).all()
 
 
-@pytest.mark.parametrize("name", ["eabs-photo", "abs-binary", "atlas", "atlas-photo"])
+@pytest.mark.parametrize("name", ["eabs-photo", "abs-binary", "atlas", "atlas-shapes"])
 def test_a_state_dict_brings_all_of_another_model(name):
     other = anasyn.fit(*shapes(seed=2), replace(METHODS[name], updates=2), progress=False)
     model = trained(name)
@@ -98,7 +98,9 @@ def test_a_state_dict_brings_all_of_another_model(name):
     assert other.saved().to_bytes() == model.saved().to_bytes()
 
 
-@pytest.mark.parametrize("name", ["eabs-photo", "abs-paper", "latent", "tree", "atlas-photo"])
+@pytest.mark.parametrize(
+    "name", ["eabs-photo", "abs-paper", "latent", "tree", "atlas-photo", "atlas-shapes"]
+)
 def test_no_precision_of_the_user_changes_a_model(name, request, tmp_path):
     def answers(model):
         x = X.clone().requires_grad_()

@@ -20,7 +20,7 @@ from anasyn import AnasynError, Atlas
 IMAGES, LABELS = shapes(6, height=8, width=8)
 
 
-@pytest.mark.parametrize("name", ["atlas", "atlas-photo"])
+@pytest.mark.parametrize("name", ["atlas", "atlas-photo", "atlas-shapes", "atlas-textures"])
 def test_onnx_gives_what_classify_gives(name, tmp_path):
     onnxruntime, model = pytest.importorskip("onnxruntime"), trained(name)
     anasyn.export(model, tmp_path / "model.onnx")

@@ -1,6 +1,7 @@
 """Every method on a GPU: on a real one where there is one, and otherwise on a pretend one."""
 
 import contextlib
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -13,18 +14,19 @@ import anasyn
 from anasyn.training import loop
 
 BRIEF = anasyn.Preset(steps=1, rivals=1, restarts=1, queries=1, checked=1, exhaustive=False)
-NAMES = ["abs-binary", "abs", "eabs", "tree", "code", "latent", "atlas"]
+NAMES = ["abs", "eabs", "tree", "code", "latent", "atlas"]
 real_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 @pytest.mark.parametrize(
     ("name", "likelihood"),
-    [(n, kind) for n in NAMES for kind in ("pixels", "photo") if (n, kind) != (NAMES[0], "photo")],
+    [("abs-binary", "pixels"), *itertools.product(NAMES, ["pixels", "photo"])]
+    + [(name, "gain") for name in ("atlas-shapes", "atlas-textures", "atlas-linear")],
 )
 def test_a_method_from_fit_to_save(name, likelihood, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "ROUND", 1)
-    photos = likelihood == "photo"
-    changes = {} if name == "atlas" else {"steps": 1, "bank": 8, "warp": 2 * photos}
+    photos = likelihood != "pixels"
+    changes = {} if "atlas" in name else {"steps": 1, "bank": 8, "warp": 2 * photos}
     config = replace(METHODS[name], updates=2, likelihood=likelihood, **changes)
     channels = 3 if photos else 1
     images, labels = shapes(1, classes=3, channels=channels, seed=1)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from conftest import ROOT, examples_in, shapes, write_pictures
 
-from anasyn.training import atlas, autoencoders, loop
+from anasyn.training import autoencoders, lens, loop, subspace
 
 PAGES = ["README.md", *sorted(path.name for path in (ROOT / "docs").glob("*.md"))]
 
@@ -19,9 +19,9 @@ def workplace(tmp_path, monkeypatch):
     (tmp_path / "new").mkdir()
     (tmp_path / "new" / "first.png").write_bytes(last.read_bytes())
     monkeypatch.chdir(tmp_path)
-    for module in (atlas, autoencoders):
+    for module in (autoencoders, lens, subspace):
         monkeypatch.setattr(
-            module, "optimise", lambda *a: loop.optimise(*a[:3], replace(a[3], updates=3))
+            module, "optimise", lambda *a: loop.optimise(*a[:3], replace(a[3], updates=3), *a[4:])
         )
 
 

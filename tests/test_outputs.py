@@ -10,7 +10,7 @@ import threading
 
 import numpy as np
 import pytest
-from conftest import shapes, trained, write_pictures
+from conftest import METHODS, shapes, trained, write_pictures
 
 import anasyn
 from anasyn import AnasynError
@@ -118,7 +118,11 @@ def test_a_link_that_loops(command, run, folder):
 
 
 def test_another_runs_checkpoint_and_model_are_left_alone(run, folder):
-    anasyn.fit(*shapes(), anasyn.Atlas(updates=1), checkpoint="pics-atlas.safetensors.checkpoint")
+    anasyn.fit(
+        *shapes(),
+        anasyn.Atlas(updates=1, lens="linear"),
+        checkpoint="pics-atlas.safetensors.checkpoint",
+    )
     before = contents(folder)
     assert "comes from other data" in run("train", "pics", "--updates", 0)[2]
     assert contents(folder) == before
@@ -135,6 +139,7 @@ def test_a_stopped_comparison_continues_and_counts_all_its_time(run, folder, mon
 
     save = checkpoints.Checkpoint.save_if_due
     monkeypatch.setattr(checkpoints.Checkpoint, "save_if_due", save_and_stop)
+    monkeypatch.setattr(comparison, "config_type", lambda name: lambda: METHODS[name])
     command = "compare pics --methods atlas --updates 51 --limit 1 --seeds 2 --json"
     assert run(*command.split())[0] == 130
     seeds, fitting = [], comparison.Fitting

@@ -41,7 +41,8 @@ main(sys.argv[1:])
     [
         (signal.SIGKILL, -9, "--method eabs --bank 9"),
         (signal.SIGINT, 130, "--method abs --bank 9 --preset paper --steps 1"),
-        (signal.SIGKILL, -9, "--method atlas"),
+        (signal.SIGKILL, -9, "--lens subspace"),
+        (signal.SIGKILL, -9, "--lens shapes --width 4"),
     ],
 )
 def test_a_stopped_run_ends_as_an_unbroken_one(stop, code, flags, run, shapes_file, tmp_path):
@@ -78,7 +79,9 @@ def test_a_checkpoint_of_another_run_is_refused(change, message, tmp_path, monke
     assert path.read_bytes() == saved
 
 
-@pytest.mark.parametrize("config", [ABS, EABS, Atlas])
+@pytest.mark.parametrize(
+    "config", [ABS, EABS, partial(Atlas, lens="subspace"), partial(Atlas, lens="shapes")]
+)
 @pytest.mark.parametrize("rate", [500, 1e20])
 def test_a_diverged_run_stops_with_the_cause(config, rate):
     with pytest.raises(AnasynError, match=r"diverged.*learning rate"):
@@ -149,7 +152,7 @@ def test_the_sampler_weighs_classes_alike_within_any_group():
     targets = torch.tensor([0] * 500 + [1] * 10 + [2] * 100)
     membership = torch.tensor([[True, True, False], [False, False, True]])
     sampler = Sampler(
-        targets.float()[:, None, None, None], targets, Grouping(membership, torch.zeros(2))
+        targets.float()[:, None, None, None], targets, Grouping(membership, torch.zeros(2)), 240
     )
     groups, images = sampler.draw(torch.Generator().manual_seed(0))
     assert groups.tolist() == [0, 0, 1]

@@ -83,7 +83,7 @@ class Autoencoders(Config):
     latent_size: int | None = None
     """Dimensions of a latent."""
     width: int | None = None
-    """Hidden units in each head of the trunk decoder."""
+    """Hidden units in each head of the trunk decoder, or channels in an atlas's lens."""
     warp: int | None = None
     """Dimensions of a latent that bend the drawing: 0 for none, 6 for affine, at most 12."""
     likelihood: Literal["pixels", "gain", "photo"] | None = None
@@ -251,22 +251,42 @@ class Atlas(Config):
     """Linear charts for each class: an exact search, and so proved radii."""
 
     name: ClassVar = "atlas"
-    may_be_zero: ClassVar = {"radius", "updates", "augment"}
+    may_be_zero: ClassVar = {"radius", "radius_weight", "updates", "augment"}
+    lens_settings: ClassVar = ("pooling", "light", "width", "radius_weight")
+    """Those that only a trained lens has."""
 
+    lens: Literal["auto", "shapes", "textures", "linear", "subspace"] = "auto"
+    """What of an image is compared. auto tries them all briefly, and takes the best."""
+    pooling: Literal["max", "blend"] | None = None
+    """In a lens. max is the more accurate, and blend proves wider radii."""
+    light: bool | None = None
+    """Let brightness and mean colour tell classes apart behind a trained lens."""
+    width: int | None = None
     charts: int | None = None
     """Charts per class."""
     rank: int | None = None
     """Tangents per chart."""
     dimensions: int | None = None
-    """Of the subspace in which all charts lie."""
+    """Of the points that the lens gives, among which all charts lie."""
     start: str | None = None
     """An abs or eabs model, by file or name, whose decoders give the first charts."""
     likelihood: Literal["pixels", "gain", "photo"] | None = None
     radius: float | None = None
-    """The L2 radius to train for. Lower gives more clean accuracy."""
+    """The L2 radius to train for. Lower gives more clean accuracy, and 0 the most."""
+    radius_weight: float | None = None
+    """With no radius, how much accuracy a trained lens gives up for wider proofs."""
     updates: int | None = None
     learning_rate: float = 5e-3
     augment: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_trained = self.lens not in ("auto", "subspace")
+        if is_trained and (self.start or self.likelihood not in (None, "gain")):
+            raise AnasynError("start and likelihood are for the lens subspace.")
+        is_fixed = self.lens == "subspace" or (not is_trained and (self.start or self.likelihood))
+        if is_fixed and (given := [n for n in self.lens_settings if getattr(self, n) is not None]):
+            raise AnasynError(f"{given[0]} is for a trained lens: shapes, textures or linear.")
 
 
 SEARCH_SETTINGS = (
@@ -279,6 +299,15 @@ CONFIGS: dict[str, type[Config]] = {
     config.name: config for config in (ABS, EABS, Tree, Code, Latent, Atlas)
 }
 DEFAULT_METHOD = "atlas"
+
+
+def as_flags(settings: Mapping[str, Any]) -> str:
+    """As they would be typed on the command line."""
+
+    def flag(name: str, value: Any) -> str:
+        return f"--{'no-' * (not value)}{name}" if isinstance(value, bool) else f"--{name} {value}"
+
+    return " ".join(flag(k.replace("_", "-"), v) for k, v in settings.items() if v is not None)
 
 
 def config_type(method: str) -> type[Config]:

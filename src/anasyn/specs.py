@@ -48,6 +48,19 @@ class ChartsSpec(LikelihoodSpec):
 
 
 @dataclass(frozen=True, kw_only=True, config=CHECKED)
+class LensSpec:
+    lens: Literal["shapes", "textures", "linear"]
+    pooling: Literal["max", "blend"]
+    light: bool
+    width: Annotated[int, Field(gt=2)]
+    dimensions: PositiveInt
+    stride: PositiveInt
+    """Of the first convolution."""
+    min_grid: PositiveInt = 4
+    """Maps with no longer side are not pooled again, or they would lose where things lie."""
+
+
+@dataclass(frozen=True, kw_only=True, config=CHECKED)
 class NetworkSpec(LikelihoodSpec):
     decoder: Literal["trunk", "paper"]
     latent_size: LatentSize
@@ -113,6 +126,7 @@ class TrainingSpec:
     learning_rate: float
     augment: float
     radius: float = 0.0
+    radius_weight: float = 0.0
     discriminative: bool = False
     attack_radius: float = 0.0
 
@@ -128,8 +142,9 @@ class Blueprint:
     shape: Shape
 
     def spec(self, kind: type[Spec]) -> Spec:
+        settings = {name: value for name, value in vars(self.config).items() if value is not None}
         try:
-            return kind(**{**self.constants, **vars(self.config)})
+            return kind(**{**self.constants, **settings})
         except ValidationError as error:
             raise AnasynError(describe_invalid(error)) from None
 
@@ -144,4 +159,6 @@ class Blueprint:
 def describe_invalid(error: ValidationError) -> str:
     first = error.errors()[0]
     place = ".".join(map(str, first["loc"]))
+    if first["type"] == "missing":
+        return f"{place} is missing."
     return f"{place} is {str(first['input'])[:30]}, but {first['msg'].removeprefix('Input ')}."

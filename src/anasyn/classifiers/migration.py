@@ -29,6 +29,7 @@ def migrated(header: Document, tensors: Tensors) -> tuple[Document, Tensors]:
     seen = {"seen": tensors.pop("seen")} if "seen" in tensors else {}
     scales = calibration.pop("scales")
     if header["method"] == "atlas":
+        config["lens"] = "subspace"
         constants: Document = LIKELIHOOD | {"blur": 0.06, "window": 0.2}
         owners = {name: "lens" if name in ("mean", "axes") else "charts" for name in tensors}
         weights = {f"{owners[name]}.{name}": tensor for name, tensor in tensors.items()}

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from anasyn.data.images import Shape
 from anasyn.generators.likelihoods import FreeGain, Photo
+from anasyn.lenses.base import Lens
 from anasyn.lenses.subspace import Subspace
 from anasyn.specs import ChartsSpec
 from anasyn.tensors import dot
@@ -26,11 +27,12 @@ class ChartLikelihood(nn.Module):
     through_zero = False
     """Whether the charts' centres and offsets stay at zero."""
     max_threshold = torch.inf
+    floor = 0.0
+    """What is added to a point's squared length before a score is divided by it."""
 
-    def energies(self, scores: Tensor, images: Tensor, points: Tensor, lens: Subspace) -> Tensor:
+    def energies(self, scores: Tensor, images: Tensor, points: Tensor, lens: Lens) -> Tensor:
         """Add to the charts' scores (images, classes) the part that all classes share."""
-        centred = images - lens.mean
-        return scores + dot(centred, centred)[:, None]
+        return scores + lens.squared_lengths(images, points)[:, None]
 
     def subspace(self, sample: Tensor, principal_axes: Axes) -> tuple[Tensor, Tensor]:
         """A point (pixels,) and orthonormal axes (pixels, dimensions) for a sample of images."""
@@ -61,13 +63,13 @@ class RelativeChartLikelihood(ChartLikelihood):
     CONTRAST_SHARE = 0.4
     """All classes meet at zero, and lie about this share of an image's contrast apart."""
 
-    def __init__(self, gain: FreeGain) -> None:
+    def __init__(self, gain: FreeGain, dimensions: int) -> None:
         super().__init__()
         self.gain, self.max_threshold = gain, gain.max_threshold
+        self.floor = gain.spec.noise**2 * dimensions
 
-    def energies(self, scores: Tensor, images: Tensor, points: Tensor, lens: Subspace) -> Tensor:
-        floor = self.gain.spec.noise**2 * points.shape[1]
-        return self.gain.length**2 * (1 + scores / (dot(points, points)[:, None] + floor))
+    def energies(self, scores: Tensor, images: Tensor, points: Tensor, lens: Lens) -> Tensor:
+        return self.gain.length**2 * (1 + scores / (dot(points, points)[:, None] + self.floor))
 
     def subspace(self, sample: Tensor, principal_axes: Axes) -> tuple[Tensor, Tensor]:
         """Targets only *choose* the axes, which are then blind to all that is free."""
@@ -93,4 +95,5 @@ class RelativeChartLikelihood(ChartLikelihood):
 def make_chart_likelihood(spec: ChartsSpec, shape: Shape) -> ChartLikelihood:
     if spec.likelihood == "pixels":
         return ChartLikelihood()
-    return RelativeChartLikelihood({"gain": FreeGain, "photo": Photo}[spec.likelihood](spec, shape))
+    gain = {"gain": FreeGain, "photo": Photo}[spec.likelihood](spec, shape)
+    return RelativeChartLikelihood(gain, spec.dimensions)

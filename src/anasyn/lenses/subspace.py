@@ -1,19 +1,20 @@
-"""The linear lens: orthonormal axes through a point."""
+"""The fixed lens: the data's principal axes, through a point."""
 
 import copy
+import math
 from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+
+from anasyn.lenses.base import Lens, sum_error
+from anasyn.tensors import dot
 
 
-class Subspace(nn.Module):
-    """Projects flat images (..., pixels) to points (..., dimensions). It stretches no distance."""
-
-    lipschitz = 1.0
-
+class Subspace(Lens):
     mean: Tensor
     axes: Tensor
+    """(pixels, dimensions), orthonormal."""
 
     def __init__(self, pixels: int, dimensions: int) -> None:
         super().__init__()
@@ -24,8 +25,24 @@ class Subspace(nn.Module):
         return (images - self.mean) @ self.axes
 
     def exact(self) -> Self:
-        """A float64 copy, orthonormal again after rounding: each axis moves as little as it can."""
+        """Orthonormal again after rounding: each axis moves as little as it can."""
         lens = copy.deepcopy(self).double()
         axes, triangle = torch.linalg.qr(lens.axes)
         lens.axes = torch.where(triangle.diagonal() < 0, -axes, axes)
         return lens
+
+    def with_errors(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        (pixels, dimensions), centred = self.axes.shape, images - self.mean
+        growth = sum_error(pixels) * math.sqrt(dimensions)
+        return centred @ self.axes, growth * centred.detach().norm(dim=1)
+
+    @property
+    def matrix(self) -> Tensor:
+        return self.axes
+
+    def longest_point(self) -> float:
+        return float(self.mean.abs().maximum((1 - self.mean).abs()).norm())
+
+    def squared_lengths(self, images: Tensor, points: Tensor) -> Tensor:
+        centred = images - self.mean
+        return dot(centred, centred)

@@ -11,7 +11,7 @@ from anasyn.decisions.flat import FlatDecision
 from anasyn.decisions.latent import LatentDecision
 from anasyn.decisions.tree import TreeDecision
 from anasyn.errors import AnasynError
-from anasyn.pipelines.atlas import AtlasPipeline
+from anasyn.pipelines.atlas import SubspaceAtlas, TrainedLensAtlas
 from anasyn.pipelines.base import Pipeline
 from anasyn.pipelines.searching import SearchingPipeline
 from anasyn.specs import Blueprint
@@ -31,16 +31,22 @@ def searching_pipeline(blueprint: Blueprint, seed: int = 0) -> SearchingPipeline
     return SearchingPipeline(decision, blueprint, seed)
 
 
+def build(blueprint: Blueprint) -> Pipeline:
+    if blueprint.config.name in DECISIONS:
+        return searching_pipeline(blueprint)
+    is_fixed = vars(blueprint.config)["lens"] == "subspace"
+    return SubspaceAtlas(blueprint) if is_fixed else TrainedLensAtlas(blueprint)
+
+
 def frozen_pipeline(
     blueprint: Blueprint, weights: Mapping[str, Tensor], device: torch.device
 ) -> Pipeline:
     """Ready to use. The weights' shapes are checked before the blueprint's sizes are believed."""
-    build = searching_pipeline if blueprint.config.name in DECISIONS else AtlasPipeline
     with torch.device("meta"):
         expected = {(name, tensor.shape) for name, tensor in build(blueprint).state_dict().items()}
     if odd := expected ^ {(name, tensor.shape) for name, tensor in weights.items()}:
         raise AnasynError(f"it is damaged: its header does not fit its weights ({min(odd)[0]}).")
-    pipeline: Pipeline = build(blueprint)
+    pipeline = build(blueprint)
     pipeline.load_state_dict(weights)
     pipeline.eval().requires_grad_(False).to(device).prepare()
     return pipeline

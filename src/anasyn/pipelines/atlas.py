@@ -1,24 +1,32 @@
 """The atlas: linear charts cover each class, so the search is exact and radii are proved."""
 
 import copy
-from typing import Any, Self
+import math
+from typing import Any, Generic, Self, TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from anasyn.generators.chart_likelihoods import ChartLikelihood, make_chart_likelihood
 from anasyn.generators.charts import Charts, Solved
+from anasyn.lenses.base import Lens
 from anasyn.lenses.subspace import Subspace
+from anasyn.lenses.trained import TrainedLens
 from anasyn.pipelines.base import Energies, Evidence, Pipeline, Radii
+from anasyn.pipelines.drawing import descend_in_pixels
 from anasyn.pipelines.explanations import Samples
 from anasyn.proofs.prover import NORMS, Prover
-from anasyn.specs import Blueprint, ChartsSpec
+from anasyn.seeds import stream
+from anasyn.specs import Blueprint, ChartsSpec, LensSpec
+
+AnyLens = TypeVar("AnyLens", bound=Lens)
 
 
-class SolvedAtlas(nn.Module):
+class SolvedAtlas(nn.Module, Generic[AnyLens]):
     """An atlas's weights in one precision, ready to give energies (images, classes)."""
 
-    def __init__(self, lens: Subspace, charts: Solved, likelihood: ChartLikelihood) -> None:
+    def __init__(self, lens: AnyLens, charts: Solved, likelihood: ChartLikelihood) -> None:
         super().__init__()
         self.lens, self.charts, self.likelihood = lens, charts, likelihood
 
@@ -28,25 +36,25 @@ class SolvedAtlas(nn.Module):
         return self.likelihood.energies(self.charts.class_scores(points), images, points, self.lens)
 
 
-class AtlasPipeline(Pipeline):
-    """A class's energy is its best chart's, so classifying is one matrix product.
+class AtlasPipeline(Pipeline, Generic[AnyLens]):
+    """A class's energy is its best chart's, so behind the lens, classifying is one matrix product.
 
-    The answer is always that of the float64 charts, for which radii are proved: an image whose
+    The answer is always that of the float64 atlas, for which radii are proved: an image whose
     margin float32 could get wrong is scored again.
     """
 
     certified_norms = NORMS
     values_at_once = 800_000
     """So little is done per pixel that larger batches lose their time to memory."""
+    tries_float32 = True
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: Blueprint, lens: AnyLens) -> None:
         super().__init__()
-        self.blueprint, spec = blueprint, blueprint.spec(ChartsSpec)
-        self.lens = Subspace(blueprint.shape.pixels, spec.dimensions)
+        self.blueprint, self.lens, spec = blueprint, lens, blueprint.spec(ChartsSpec)
         self.charts = Charts(len(blueprint.classes), spec.charts, spec.rank, spec.dimensions)
         self.likelihood = make_chart_likelihood(spec, blueprint.shape)
         self.max_threshold = self.likelihood.max_threshold
-        self.solved: dict[torch.dtype, SolvedAtlas] = {}
+        self.solved: dict[torch.dtype, SolvedAtlas[AnyLens]] = {}
 
     @torch.no_grad()
     def prepare(self) -> None:
@@ -55,7 +63,42 @@ class AtlasPipeline(Pipeline):
             dtype: SolvedAtlas(copy.deepcopy(lens).to(dtype), charts.to(dtype), self.likelihood)
             for dtype in (torch.float32, torch.float64)
         }
-        self.proofs = Prover(lens, charts)
+        self.proofs = Prover(lens, charts, self.blueprint.shape.pixels, self.likelihood.floor)
+
+    def forward(self, images: Tensor) -> Energies:
+        searches = torch.full((len(images),), len(self.blueprint.classes))
+        quick, exact = self.solved[torch.float32], self.solved[torch.float64]
+        if not (self.tries_float32 and _float32_is_ieee(images.device)):
+            return Energies(exact(images).float(), searches)
+        points, errors = quick.lens.with_errors(images)
+        scores = quick.charts.class_scores(points)
+        energies = self.likelihood.energies(scores, images, points, quick.lens)
+        margins = scores.detach().topk(2, largest=False).values.diff()[:, 0]
+        trusted = margins > self.proofs.float32_doubt(points.detach(), errors)
+        if len(close := (~trusted).nonzero()[:, 0]):
+            energies = energies.index_copy(0, close, exact(images[close]).float())
+        return Energies(energies, searches)
+
+    def evidence(self, images: Tensor, count: int) -> Evidence:
+        energies = self(images).values
+        leading = energies.argsort(dim=1, stable=True)[:, :count]
+        pictures, no_contests = self._drawings(images, leading), [[] for _ in images]  # type: ignore[var-annotated]
+        return Evidence(energies, leading, energies.gather(1, leading), pictures, no_contests)
+
+    def samples(self, count: int) -> list[Samples]:
+        classes, device = self.blueprint.classes.tolist(), self.charts.centres.device
+        charts = torch.arange(len(self.charts.centres), device=device).view(len(classes), -1)
+        pictures = self._chart_pictures(charts[:, :count].flatten()).clamp(0, 1).cpu().numpy()
+        return list(
+            map(
+                Samples,
+                [[name] for name in classes],
+                pictures.reshape(len(classes), -1, *self.blueprint.shape),
+            )
+        )
+
+    def prover(self, norm: str) -> Radii:
+        return lambda images: self.proofs.radii(images, norm)
 
     def _apply(self, *arguments: Any, **options: Any) -> Self:
         """The solved copies follow the weights to another device."""
@@ -64,48 +107,103 @@ class AtlasPipeline(Pipeline):
             self.prepare()
         return self
 
-    def forward(self, images: Tensor) -> Energies:
-        searches = torch.full((len(images),), len(self.blueprint.classes))
-        exact = self.solved[torch.float64]
-        # With charts through zero, the margins of a dim image are below what float32 can promise.
-        if self.likelihood.through_zero or not _float32_is_ieee(images.device):
-            return Energies(exact(images).float(), searches)
-        energies = self.solved[torch.float32](images)
-        margins = energies.detach().topk(2, largest=False).values.diff()[:, 0]
-        close = (margins <= 2 * self.proofs.float32_error(images.detach())).nonzero()[:, 0]
-        if len(close):
-            energies = energies.index_copy(0, close, exact(images[close]).float())
-        return Energies(energies, searches)
+    def _drawings(self, images: Tensor, class_ids: Tensor) -> Tensor:
+        """(images, count, pixels): each image as the classes in its row would draw it."""
+        raise NotImplementedError
 
-    def evidence(self, images: Tensor, count: int) -> Evidence:
-        energies, quick = self(images).values, self.solved[torch.float32]
-        leading = energies.argsort(dim=1, stable=True)[:, :count]
-        points, charts = quick.lens(images), quick.charts
-        by_class = charts.scores(points, charts.along(points)).T.unflatten(1, (-1, charts.each))
-        best = leading * charts.each + by_class.argmin(2).gather(1, leading)
-        drawn = (points[:, None] - charts.residuals(best, points[:, None])) @ quick.lens.axes.T
-        pictures = (drawn + self.likelihood.background(images, quick.lens)[:, None]).clamp(0, 1)
-        return Evidence(
-            energies, leading, energies.gather(1, leading), pictures, [[]] * len(images)
-        )
+    def _chart_pictures(self, charts: Tensor) -> Tensor:
+        raise NotImplementedError
 
-    def samples(self, count: int) -> list[Samples]:
-        lens, classes = self.solved[torch.float32].lens, self.blueprint.classes.tolist()
-        pictures = self.likelihood.samples(self.charts.centres, self.charts.tangents, lens)
-        by_class = pictures.clamp(0, 1).view(len(classes), -1, *self.blueprint.shape)[:, :count]
-        return [
-            Samples([name], some)
-            for name, some in zip(classes, by_class.cpu().numpy(), strict=True)
-        ]
 
-    def prover(self, norm: str) -> Radii:
-        return lambda images: self.proofs.radii(images, norm)
+class SubspaceAtlas(AtlasPipeline[Subspace]):
+    """Its charts lie among the images, so they draw in closed form."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        dimensions = blueprint.spec(ChartsSpec).dimensions
+        super().__init__(blueprint, Subspace(blueprint.shape.pixels, dimensions))
+        # Where brightness is free, a photograph's margins are small beside its float32 error.
+        self.tries_float32 = not self.likelihood.through_zero
 
     def exportable(self) -> nn.Module:
         return self.solved[torch.float64]
 
+    def _drawings(self, images: Tensor, class_ids: Tensor) -> Tensor:
+        lens, charts = (quick := self.solved[torch.float32]).lens, quick.charts
+        points = lens(images)
+        by_class = charts.scores(points, charts.along(points)).T.unflatten(1, (-1, charts.each))
+        best = class_ids * charts.each + by_class.argmin(2).gather(1, class_ids)
+        drawn: Tensor = (points[:, None] - charts.residuals(best, points[:, None])) @ lens.axes.T
+        return (drawn + self.likelihood.background(images, lens)[:, None]).clamp(0, 1)
+
+    def _chart_pictures(self, charts: Tensor) -> Tensor:
+        centres, tangents = self.charts.centres[charts], self.charts.tangents[charts]
+        return self.likelihood.samples(centres, tangents, self.solved[torch.float32].lens)
+
+
+class TrainedLensAtlas(AtlasPipeline[TrainedLens]):
+    """Its charts pass through zero. A lens's gain is arbitrary, so drawings go by angles alone."""
+
+    RIVAL_WEIGHT = 0.15
+    """A drawing also moves away from the best other class. At 0.7 it runs away from the image."""
+    MAX_CHANGE = 0.5
+    """Of an image's contrast, so that it can still be recognised in its drawings."""
+    CHANGE_COST = 0.08
+    """In unexplained shares of a point. With it, a class that fits better changes an image less."""
+    SAMPLE_CHANGE, SAMPLE_CONTRAST = 0.03, 0.12
+    """As deviations of pixels: how far a sample may lie from its sketch, and the least contrast at
+    which it is shown. Light digits and dark ones all but cancel in a sketch."""
+
+    sketches: Tensor
+    """(charts, pixels): the mean of each chart's training images. Samples start from them, since
+    many pictures that nobody could read have their points on a chart too."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint, TrainedLens(blueprint.spec(LensSpec), blueprint.shape))
+        sketches = torch.zeros(len(self.charts.centres), blueprint.shape.pixels)
+        self.register_buffer("sketches", sketches)
+        # Without oneDNN, torch may convolve by Winograd's method, whose rounding we do not bound.
+        self.tries_float32 = torch.backends.mkldnn.is_available() or not self.lens.convolutions
+
+    def exportable(self) -> nn.Module:
+        return self.solved[torch.float32]  # ONNX Runtime has no convolution in float64
+
+    def _drawings(self, images: Tensor, class_ids: Tensor) -> Tensor:
+        images = images.unflatten(1, self.blueprint.shape)
+        contrasts = (images - images.mean((2, 3), keepdim=True)).flatten(1).norm(dim=1)
+        pictures = [
+            self._drawn(images, column, self.MAX_CHANGE * contrasts, self.CHANGE_COST)
+            for column in class_ids.T
+        ]
+        return torch.stack(pictures, dim=1).flatten(2)
+
+    def _chart_pictures(self, charts: Tensor) -> Tensor:
+        shape = self.blueprint.shape
+        grain = torch.randn(len(charts), 1, *shape[1:], generator=stream("samples"))
+        starts = self.sketches[charts].unflatten(1, shape) + 0.005 * grain.to(charts.device)
+        lengths = starts.new_full((len(charts),), self.SAMPLE_CHANGE * math.sqrt(shape.pixels))
+        parts = (
+            some.split(self.batch_size) for some in (starts, charts // self.charts.each, lengths)
+        )
+        pictures = torch.cat(list(map(self._drawn, *parts)))
+        details = pictures - pictures.mean((2, 3), keepdim=True)
+        contrasts = details.square().mean((1, 2, 3), keepdim=True).sqrt() + 1e-6
+        return pictures + details * (self.SAMPLE_CONTRAST / contrasts - 1).clamp(min=0)
+
+    def _drawn(self, images: Tensor, class_ids: Tensor, lengths: Tensor, cost: float = 0) -> Tensor:
+        quick = self.solved[torch.float32]
+
+        def loss(pictures: Tensor) -> Tensor:
+            scores = quick.charts.class_scores(F.normalize(quick.lens(pictures.flatten(1))))
+            own = class_ids.clone()[:, None]
+            rival = scores.scatter(1, own, torch.inf).amin(1, keepdim=True)
+            return scores.gather(1, own) - self.RIVAL_WEIGHT * rival
+
+        grain = max(2, self.blueprint.spec(LensSpec).stride)
+        return descend_in_pixels(loss, images, lengths, cost, grain)
+
 
 def _float32_is_ieee(device: torch.device) -> bool:
-    """False wherever a matrix product might use TF32 or bfloat16."""
+    """False wherever a product might use TF32 or bfloat16, or oneDNN has been switched off."""
     mkldnn: Any = torch.backends.mkldnn
-    return device.type == "cpu" and mkldnn.matmul.fp32_precision in ("none", "ieee")
+    precisions = {mkldnn.matmul.fp32_precision, mkldnn.conv.fp32_precision}
+    return device.type == "cpu" and mkldnn.enabled and precisions <= {"none", "ieee"}

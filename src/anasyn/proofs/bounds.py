@@ -103,7 +103,7 @@ class TightBound:
         t = (t / stretch.clamp(0.5, 2)).clamp(min=MIN_MULTIPLIER)
         return (slopes / -t).clamp(self.low, self.high), t[..., 0]
 
-    def radii(self, change: Tensor, t: Tensor, slack: float = 0) -> Tensor:
+    def radii(self, change: Tensor, t: Tensor, slack: Tensor | float = 0) -> Tensor:
         """L2 radii within which each margin stays above `slack`, for any `change` and any t > 1.
 
         q(e) + t |e|^2 is strongly convex, with modulus at least t - 1. So its value and gradient

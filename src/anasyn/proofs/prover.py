@@ -2,17 +2,16 @@
 
 import functools
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from anasyn.generators.charts import Solved
-from anasyn.lenses.subspace import Subspace
+from anasyn.lenses.base import ROUNDOFF, Lens, sum_error
 from anasyn.proofs import bounds
 
 NORMS = ("l1", "l2", "linf")
-ROUNDOFF = 2.0**-24
-"""Of float32."""
 TIGHTENED_RIVALS = 3
 """The fourth nearest chart's plain bound is seldom below the nearest one's tight bound."""
 MAX_SUMMED_PIXELS = 1024
@@ -20,80 +19,97 @@ MAX_SUMMED_PIXELS = 1024
 
 
 class Prover:
-    """Proves radii for a lens and charts, both in float64."""
+    """Proves radii for a lens that stretches no distance, and charts behind it, both in float64.
 
-    def __init__(self, lens: Subspace, charts: Solved) -> None:
-        self.lens, self.charts = lens, charts
+    `floor` is the least length, squared, by which the likelihood divides a score.
+    """
+
+    def __init__(self, lens: Lens, charts: Solved, pixels: int, floor: float) -> None:
+        self.lens, self.charts, self.pixels, self.floor = lens, charts, pixels, floor
         self.farthest_centre = float(charts.centres.norm(dim=1).max())
         self.largest_offset = float(charts.offsets.abs().max())
-        self.mean = lens.mean.float()
-        farthest_image = lens.mean.abs().maximum((1 - lens.mean).abs()).norm()
-        self.slack = float(8 * ROUNDOFF * self._scale(farthest_image))
-        """The margin that rounding the logits to float32 could close."""
+        self.matrix, self.longest_point = lens.matrix, lens.longest_point()
 
     def radii(self, images: Tensor, norm: str) -> Tensor:
         """(images,), for flat images."""
-        parts = images.double().split(self.charts.points_at_once // 2)
-        return torch.cat([self._radii(part, norm).amin(dim=1) for part in parts])
+        at_once = min(self.charts.points_at_once // 2, max(16, 200_000 // self.pixels))
+        return torch.cat([self._radii(part, norm) for part in images.double().split(at_once)])
 
-    def float32_error(self, images: Tensor) -> Tensor:
-        """A worst-case bound on the error of a float32 energy, for sums taken in any order."""
+    def float32_doubt(self, points: Tensor, errors: Tensor) -> Tensor:
+        """The margin that float32 could get wrong, for points that are off by at most `errors`."""
         _, rank, dimensions = self.charts.frames.shape
-        growth = 1.01 * ROUNDOFF * (images.shape[1] + dimensions + rank + 8)
-        terms = 2 * (math.sqrt(dimensions) + math.sqrt(rank) + 2)
-        return growth * terms * self._scale((images - self.mean).norm(dim=1))
+        lengths = points.norm(dim=1) + errors
+        moved: Tensor = 2 * (lengths + self.farthest_centre) * errors
+        summed = sum_error(dimensions + rank) * 2 * (math.sqrt(rank) + 2) * self._scale(lengths)
+        return 2.1 * (moved + summed) + self._slack(lengths)
 
-    def _scale(self, distances: Tensor) -> Tensor:
-        """Bounds every term of an energy, for images at these distances from the mean."""
-        return (distances + self.farthest_centre).square() + self.largest_offset
+    def _scale(self, lengths: Tensor) -> Tensor:
+        """Bounds every term of an energy, for points of these lengths."""
+        return (lengths + self.farthest_centre).square() + self.largest_offset
+
+    def _slack(self, lengths: Tensor) -> Tensor:
+        """The margin that rounding logits to float32 could close, up to twice these lengths."""
+        longest = (
+            2 * lengths if self.matrix is None else torch.full_like(lengths, self.longest_point)
+        )
+        return 8 * ROUNDOFF * (self._scale(longest) + self.floor)
 
     def _radii(self, images: Tensor, norm: str) -> Tensor:
-        """(images, charts): the best bound that we have against each rival chart."""
         points = self.lens(images)
-        margins = bounds.margins_of(self.charts, points)
-        margins = margins._replace(values=margins.values - self.slack)
-        radii = self._l2_radii(images, points, margins)
-        if norm == "l2":
-            return radii
-        dual = math.inf if norm == "l1" else 1
-        curvatures = self._l1_curvatures if norm == "l1" else self._linf_curvatures
+        lengths, margins = points.norm(dim=1), bounds.margins_of(self.charts, points)
+        slack = self._slack(lengths)[:, None]
+        margins = margins._replace(values=margins.values - slack)
+        radii, t = bounds.plain_radii(margins)  # (images, charts)
+        # An L2 ball holds the L1 ball of the same radius, and a smaller Linf ball.
+        inscribed = 1 / math.sqrt(self.pixels) if norm == "linf" else 1
+        if self.matrix is None:
+            return inscribed * radii.amin(dim=1).minimum(lengths)  # as far as the slack holds
+        plain, rivals = radii.topk(self._tightened_rivals, largest=False)
+        # Any point gives a sound bound, so float32 is enough to look for a good one.
+        quick, exact = (
+            bounds.TightBound(charts, matrix, images, points, margins.own, rivals)
+            for charts, matrix in (self._in_float32, (self.charts, self.matrix))
+        )
+        tight = exact.radii(*quick.approach(t.gather(1, rivals)), slack)
+        radii = inscribed * radii.scatter(1, rivals, plain.fmax(tight))
+        if norm != "l2":
+            radii = radii.maximum(self._dual_radii(points, margins, norm))
+        return radii.amin(dim=1)
+
+    def _dual_radii(self, points: Tensor, margins: bounds.Margins, norm: str) -> Tensor:
+        assert self.matrix is not None
         own, slopes = self.charts.residuals(margins.own, points), []
         for centre, frame in zip(self.charts.centres, self.charts.frames, strict=True):
             gaps = points - centre
-            halves = gaps - gaps @ frame.T @ frame - own  # of the margin's gradient
-            slopes.append((halves @ self.lens.axes.T).norm(dual, dim=1))
-        direct = bounds.dual_radii(margins.values, torch.stack(slopes, dim=1), curvatures)
-        # An L2 ball holds the L1 ball of the same radius, and a smaller Linf ball.
-        return direct.maximum(radii / images.shape[1] ** (0.5 / dual))
+            halves = (gaps - gaps @ frame.T @ frame - own) @ self.matrix.T  # of the gradient
+            slopes.append(halves.norm(math.inf if norm == "l1" else 1, dim=1))
+        curvatures = self._l1_curvatures if norm == "l1" else self._linf_curvatures
+        return bounds.dual_radii(margins.values, torch.stack(slopes, dim=1), curvatures)
 
-    def _l2_radii(self, images: Tensor, points: Tensor, margins: bounds.Margins) -> Tensor:
-        """The plain bound for every rival, and the tight one for the nearest."""
-        radii, t = bounds.plain_radii(margins)
-        count = min(TIGHTENED_RIVALS, radii.shape[1] - self.charts.each)
-        plain, rivals = radii.topk(count, largest=False)
-        # Any point gives a sound bound, so float32 is enough to look for a good one.
-        quick, exact = (
-            bounds.TightBound(charts, axes, images, points, margins.own, rivals)
-            for charts, axes in (self._in_float32, (self.charts, self.lens.axes))
-        )
-        tight = exact.radii(*quick.approach(t.gather(1, rivals)), self.slack)
-        return radii.scatter(1, rivals, plain.fmax(tight))
+    @property
+    def _tightened_rivals(self) -> int:
+        return min(TIGHTENED_RIVALS, len(self.charts.frames) - self.charts.each)
 
     @functools.cached_property
     def _in_float32(self) -> tuple[Solved, Tensor]:
-        return self.charts.to(torch.float32), self.lens.axes.float()
+        assert self.matrix is not None
+        return self.charts.to(torch.float32), self.matrix.float()
 
     @functools.cached_property
     def _l1_curvatures(self) -> Tensor:
         """For each chart, a k with |U e|^2 <= k |e|_1^2."""
-        rows = (frame @ self.lens.axes.T for frame in self.charts.frames)
-        return torch.stack([some.square().sum(0).max() for some in rows])
+        return torch.stack([rows.square().sum(0).max() for rows in self._frames_in_pixels()])
 
     @functools.cached_property
     def _linf_curvatures(self) -> Tensor:
         """For each chart, a k with |U e|^2 <= k |e|_inf^2."""
-        pixels = len(self.lens.axes)
-        rows = (frame @ self.lens.axes.T for frame in self.charts.frames)
-        if pixels <= MAX_SUMMED_PIXELS:
-            return torch.stack([(some.T @ some).abs().sum() for some in rows]).clamp(max=pixels)
-        return torch.stack([some.abs().sum(1).square().sum() for some in rows]).clamp(max=pixels)
+        small = self.pixels <= MAX_SUMMED_PIXELS
+        sums = [
+            (rows.T @ rows).abs().sum() if small else rows.abs().sum(1).square().sum()
+            for rows in self._frames_in_pixels()
+        ]
+        return torch.stack(sums).clamp(max=self.pixels)
+
+    def _frames_in_pixels(self) -> Iterator[Tensor]:
+        assert self.matrix is not None
+        return (frame @ self.matrix.T for frame in self.charts.frames)

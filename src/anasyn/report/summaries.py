@@ -1,14 +1,13 @@
 """What `train` says of the data before it starts, and of the model when it has finished."""
 
 from collections import Counter
-from dataclasses import asdict
 
 import numpy as np
 
 from anasyn.api.evaluation import Plan
 from anasyn.api.unseen import choose_scored
 from anasyn.classifiers.classifier import Classifier
-from anasyn.configs import Config
+from anasyn.configs import Config, as_flags
 from anasyn.data.datasets import Dataset, origin_of
 from anasyn.data.labels import positions_by_name
 from anasyn.data.sources import Reading, counted, first_few
@@ -49,9 +48,9 @@ def describe_data(source: str, reading: Reading, data: Dataset) -> list[str]:
 
 def describe_model(model: Classifier, asked: Config, data: Dataset) -> list[str]:
     """The settings that were left to the data, and the test accuracy on the known classes."""
-    settings = {k: v for k, v in asdict(model.config).items() if getattr(asked, k) is None}
-    chosen = [f"--{k.replace('_', '-')} {v}" for k, v in settings.items() if v is not None]
-    lines = [f"Settings chosen from the data: {' '.join(chosen)}"] * bool(chosen)
+    left_open = [name for name, value in vars(asked).items() if value is None or name == "lens"]
+    chosen = as_flags({name: getattr(model.config, name) for name in left_open})
+    lines = [f"Settings chosen from the data: {chosen}"] * bool(chosen)
     known, origin = positions_by_name(model.classes), origin_of(data.test.images)
     labels = data.test.labels.tolist()
     test = data.test[indices_of(np.array([y in known or str(y) in known for y in labels], bool))]

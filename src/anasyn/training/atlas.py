@@ -1,151 +1,126 @@
-"""Train an atlas on its own certificate."""
+"""Train an atlas, and first choose its lens by short trials."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any, NamedTuple
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
+from anasyn import processes
+from anasyn.classifiers.classifier import Classifier
 from anasyn.classifiers.files import SavedModel
-from anasyn.configs import Atlas
-from anasyn.data.distances import class_distance
-from anasyn.data.images import to_unit
-from anasyn.errors import AnasynError
-from anasyn.generators.charts import Solved, select
-from anasyn.grouping.groups import Grouping
-from anasyn.pipelines.atlas import AtlasPipeline
-from anasyn.proofs import bounds
-from anasyn.specs import Blueprint, ChartsSpec, TrainingSpec
-from anasyn.training.batches import Sampler, augment
-from anasyn.training.chart_starts import start_atlas
-from anasyn.training.defaults import augmentation, fill, rounded, within
-from anasyn.training.likelihoods import best_likelihood
-from anasyn.training.loop import optimise
+from anasyn.configs import Atlas, as_flags
+from anasyn.progress import notify
+from anasyn.training.lens import default_updates, train_lens
 from anasyn.training.run import Run
+from anasyn.training.subspace import train_subspace
 
-RADIUS_SHARE = 0.23
-"""The default radius, as a share of the median distance from an image to another class."""
-MAX_DIMENSIONS = 144
-"""Further axes hold mostly noise, and cost time in proportion."""
-TANGENT_BUDGET = 20_000
-"""Tangents over all charts. It bounds the time for an image."""
-SHARPER = {"blur": 0.06, "window": 0.2}
-"""Charts cannot shift a drawing as a warp does, and do better on finer and more central detail."""
+TRIAL_UPDATES, TRIAL_SHARE = 300, 1 / 15
+"""A trial has this many updates or, if that is more, this share of the final run's."""
+MIN_JUDGED = 100
+"""With fewer held-out images, a trial is repeated on other splits."""
+TOLERANCE = 0.01
+"""Of accuracy, which may be given up for wider proofs."""
+RADIUS_WEIGHTS = (0.3, 1.5)
+"""Tried in turn, with blended pooling, for as long as the accuracy holds."""
 
 
 def train_atlas(config: Atlas, run: Run) -> SavedModel:
-    config = resolve(config, run)
-    blueprint = Blueprint(config, {}, run.classes, run.shape).recording(ChartsSpec, **SHARPER)
-    atlas = AtlasPipeline(blueprint)
-    start_atlas(atlas, config.augment or 0, run)
-    points = atlas.lens(to_unit(run.train.spread_sample()).flatten(1))
-    distance = max(
-        atlas.likelihood.class_distance(points, lambda: class_distance(*run.train)), 0.01
-    )
-    blueprint = replace(blueprint, config=fill(config, radius=rounded(RADIUS_SHARE * distance)))
-    sampler = run.sampler(Grouping.flat(len(run.classes)))
-    spec = blueprint.spec(TrainingSpec)
-    objective = CertificateObjective(atlas.to(run.device), spec, sampler, distance)
-    optimise(atlas, objective, run, spec)
-    return SavedModel(blueprint, atlas.state_dict(), {})
+    if config.lens == "auto":
+        config = choose_lens(config, run)
+        run = run.expecting("the lens", config)
+    return (train_subspace if config.lens == "subspace" else train_lens)(config, run)
 
 
-def resolve(config: Atlas, run: Run) -> Atlas:
-    """Fill in the settings that were left to the data."""
-    images, classes = len(run.train.images), len(run.classes)
-    if run.start and config.likelihood not in (None, "pixels"):
-        raise AnasynError("An atlas that starts from a model has the likelihood pixels.")
-    likelihood = config.likelihood or ("pixels" if run.start else best_likelihood(run.train))
-    # With a free gain, the subspace must leave out what is to cost nothing.
-    roomy = run.shape.pixels if likelihood == "pixels" else math.ceil(run.shape.pixels / 3)
-    dimensions = config.dimensions or min(MAX_DIMENSIONS, roomy)
-    rank = config.rank or within(1, min(dimensions // 5, max(8, TANGENT_BUDGET // classes)), 24)
-    if not rank <= dimensions <= run.shape.pixels:
-        raise AnasynError(
-            f"rank ({rank}) may not exceed dimensions ({dimensions}), nor that an image's "
-            f"{run.shape.pixels} values."
+class Trial(NamedTuple):
+    config: Atlas
+    radii: NDArray[Any]
+    """Of the held-out images, and -1 for a wrong answer."""
+
+    @property
+    def wins(self) -> NDArray[Any]:
+        """1 for each image that is right and, if a radius is asked for, proved."""
+        return (self.radii >= (self.config.radius or 0)).astype(float)
+
+    @property
+    def mean_radius(self) -> float:
+        return float(self.radii.clip(min=0).mean())
+
+    def clearly_beaten_by(self, wins: NDArray[Any]) -> bool:
+        """By 1.5 standard errors of the paired difference, held to between 3 and 10 points."""
+        gains = wins - self.wins
+        return bool(gains.mean() > np.clip(1.5 * np.linalg.norm(gains) / len(gains), 0.03, 0.1))
+
+
+def choose_lens(config: Atlas, run: Run) -> Atlas:
+    """One setting at a time, of those that the user left open."""
+    only_trained = any(getattr(config, name) is not None for name in Atlas.lens_settings)
+    if config.likelihood or config.start or (config.updates == 0 and not only_trained):
+        return replace(config, lens="subspace")  # no other has those, or is of use untrained
+    lenses = ["shapes", "textures", "linear", *["subspace"] * (not only_trained)]
+    trials = Trials(config, run)
+    best = trials.best_of(*({"lens": lens} for lens in lenses))
+    if best.config.lens != "subspace":
+        # Each of these gives up an invariance, so a lucky trial must not be enough.
+        for name, value in {"light": True, "augment": 0.0}.items():
+            if getattr(config, name) is None and best.clearly_beaten_by(np.ones(len(best.radii))):
+                rival = trials.run(best.config, {name: value})
+                if best.clearly_beaten_by(rival.wins):
+                    best, trials.contenders = rival, [rival]
+    has_pooling = best.config.lens in ("shapes", "textures")
+    if has_pooling and config.radius is None and config.radius_weight is None:
+        for weight in RADIUS_WEIGHTS:
+            changes = {"pooling": config.pooling or "blend", "radius_weight": weight}
+            if (wider := trials.best_of(changes, base=best.config)) is best:
+                break
+            best = wider
+    chosen = processes.from_main(lambda: best.config)
+    if run.progress:
+        notify(f"Chose {_described(chosen, config)}.")
+    return chosen
+
+
+class Trials:
+    """Short runs, judged on images held out of them."""
+
+    def __init__(self, config: Atlas, run: Run) -> None:
+        self.config, self.progress, self.contenders = config, run.progress, list[Trial]()
+        self.folds = run.folds(MIN_JUDGED)
+        updates = config.updates or default_updates(len(run.train.images))
+        self.updates = max(
+            min(updates // 3, TRIAL_UPDATES) // len(self.folds), int(TRIAL_SHARE * updates), 1
         )
-    each = min(round(math.sqrt(images / classes) / 2.5), TANGENT_BUDGET // (classes * rank))
-    return fill(
-        config,
-        likelihood=likelihood,
-        dimensions=dimensions,
-        rank=rank,
-        augment=augmentation(images, classes),
-        charts=within(1, each, 30),
-        updates=within(200, 100 * round(images**0.72 / 100), 4000),
-    )
+        if self.progress:
+            count = sum(len(fold.validation.images) for fold in self.folds)
+            notify(f"Trying some lenses briefly, each on {count:,} images that it has not seen:")
 
+    def best_of(self, *changes: dict[str, Any], base: Atlas | None = None) -> Trial:
+        """Of all contenders so far: the most proved, or the widest of the most accurate."""
+        self.contenders += [self.run(base or self.config, some) for some in changes]
+        scores = [trial.wins.mean() for trial in self.contenders]
+        least = max(scores) - (TOLERANCE if self.config.radius is None else 0) - 1e-9
+        close = (t for t, score in zip(self.contenders, scores, strict=True) if score >= least)
+        return max(close, key=lambda trial: trial.mean_radius)
 
-class CertificateObjective:
-    """Three terms: the clean margin, the proved radius, and the own class's energy.
-
-    Energies are counted in units of the squared distance between classes, and radii in units of
-    that distance, so that the same weights suit any data.
-    """
-
-    MARGIN_UNIT, RADIUS_UNIT, RIVAL_UNIT = 0.03, 0.02, 0.005
-    """The widths over which the margin's loss, the radius's loss and the nearest rival soften."""
-    REDRAWING_WEIGHT = 0.1
-    """Keeps the centres looking like images, and the energy of use in rejecting."""
-    OVERSHOOT = 1.05
-    """New images have slightly smaller radii than those trained on."""
-    PLAIN_SHARE = 0.85
-    """A plain radius is about this share of the tight one."""
-    RIVALS, CONTESTED_SHARE = 3, 0.4
-    """The tight bound is slow, so only these charts and this share of a batch get it."""
-
-    def __init__(
-        self, atlas: AtlasPipeline, spec: TrainingSpec, sampler: Sampler, distance: float
-    ) -> None:
-        self.atlas, self.spec, self.sampler, self.distance = atlas, spec, sampler, distance
-
-    def __call__(self, progress: float, rng: torch.Generator) -> Iterator[Tensor]:
-        while True:
-            groups, tiles = self.sampler.draw(rng)
-            images = augment(tiles.flatten(0, 1), self.spec.augment, rng).flatten(1)
-            yield self._loss(images, groups.repeat_interleave(tiles.shape[1]).to(images.device))
-
-    def _loss(self, images: Tensor, class_ids: Tensor) -> Tensor:
-        solved, points = self.atlas.charts.solve(torch.float32), self.atlas.lens(images)
-        with torch.no_grad():
-            margins = bounds.margins_of(solved, points, class_ids)
-        nearest = margins.values.argmin(dim=1)
-        unit = self.atlas.likelihood.squared_unit(points, self.distance)
-        own, rival = solved.energies_of(torch.stack([margins.own, nearest]), points) / unit
-        # A chart's offset must not pay for its drawing.
-        drawing_error = own - select(solved.offsets, margins.own) / unit
-        losses = (
-            F.softplus((own - rival) / self.MARGIN_UNIT) + self.REDRAWING_WEIGHT * drawing_error
-        )
-        loss: Tensor = losses.mean()
-        return loss + self._unproved(solved, images, points, margins) if self.spec.radius else loss
-
-    def _unproved(
-        self, solved: Solved, images: Tensor, points: Tensor, margins: bounds.Margins
-    ) -> Tensor:
-        """A smooth count of the share of images whose proved radius falls short.
-
-        Only the images near the goal have a gradient, so only they get the tight bound.
-        """
-        goal, axes = self.OVERSHOOT * self.spec.radius, self.atlas.lens.axes
-        with torch.no_grad():
-            plain, t = bounds.plain_radii(margins)
-            plain, rivals = plain.topk(
-                min(self.RIVALS, plain.shape[1] - solved.each), largest=False
+    def run(self, base: Atlas, changes: dict[str, Any]) -> Trial:
+        config, radii = replace(base, **changes), []
+        # An update of the subspace takes about three times as many images.
+        updates = math.ceil(self.updates / 3) if config.lens == "subspace" else self.updates
+        for fold in self.folds:
+            model = Classifier(train_atlas(replace(config, updates=updates), fold), fold.device)
+            images, class_ids = fold.validation.images[:], fold.validation.class_ids.numpy()
+            right = model.predict(images) == fold.classes[class_ids]
+            radii.append(np.where(right, model.certify(images), -1))
+        trial = Trial(config, np.concatenate(radii))
+        if self.progress:
+            proved = f", {trial.wins.mean():.1%} proved" * bool(config.radius)
+            notify(
+                f"  {_described(config, self.config)}: {(trial.radii >= 0).mean():.1%} right"
+                f"{proved}, mean radius {trial.mean_radius:.2g}"
             )
-            miss = (plain[:, 0] - self.PLAIN_SHARE * goal).abs()
-            rows = miss.topk(math.ceil(self.CONTESTED_SHARE * len(miss)), largest=False).indices
-            own, rivals = margins.own[rows], rivals[rows]
-            bound = bounds.TightBound(solved, axes, images[rows], points[rows], own, rivals)
-            changes, t = bound.approach(t[rows].gather(1, rivals))
-            proved, edges = bound.radii(changes, t), points[rows, None] + changes @ axes
-        # The envelope theorem: a radius grows as the margin at the ball's edge does, over 2 t r.
-        at_edge = solved.energies_of(rivals, edges) - solved.energies_of(own[:, None], edges)
-        steepness = 2 * t * proved.clamp(min=goal / 4)
-        radii = (proved + (at_edge - at_edge.detach()) / steepness) / self.distance
-        softest = -self.RIVAL_UNIT * (-radii / self.RIVAL_UNIT).logsumexp(dim=1)
-        shortfalls = (goal / self.distance - softest) / self.RADIUS_UNIT
-        return shortfalls.sigmoid().sum() / len(images)
+        return trial
+
+
+def _described(config: Atlas, asked: Atlas) -> str:
+    return as_flags({name: v for name, v in vars(config).items() if v != getattr(asked, name)})

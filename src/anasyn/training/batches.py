@@ -25,11 +25,12 @@ class Sampler:
     A group of many classes has more to learn, and gets tiles in proportion.
     """
 
-    IMAGES = 240
     MAX_TILES = 60
-    """A batch's images, and its groups: a tile of fewer than 4 rows wastes its matrix product."""
+    """With more groups in a batch, each tile is too short for its matrix product."""
 
-    def __init__(self, images: Tensor | Selection, class_ids: Tensor, grouping: Grouping) -> None:
+    def __init__(
+        self, images: Tensor | Selection, class_ids: Tensor, grouping: Grouping, images_at_once: int
+    ) -> None:
         self.images = images
         self.membership = grouping.membership.float()
         self.order = class_ids.argsort(stable=True)
@@ -37,8 +38,8 @@ class Sampler:
         self.starts = self.counts.cumsum(0) - self.counts
         sizes = self.membership.sum(1)
         self.slots = torch.repeat_interleave((sizes / sizes.min()).round().long())
-        self.tiles = min(len(self.slots), self.MAX_TILES)
-        self.rows = max(2, min(self.IMAGES, len(images)) // (self.tiles * processes.count()))
+        self.tiles = min(len(self.slots), self.MAX_TILES, images_at_once // 2)
+        self.rows = max(2, min(images_at_once, len(images)) // (self.tiles * processes.count()))
 
     def draw(self, rng: torch.Generator) -> Batch:
         groups = self.slots[
@@ -58,13 +59,19 @@ UNTOUCHED_SHARE = 0.25
 """Resampling blurs, so some images must stay as sharp as those that the model will meet."""
 
 
-def augment(images: Tensor, strength: float, rng: torch.Generator) -> Tensor:
-    """Turn, stretch, shear and shift each image (NCHW) a little. Nothing is ever mirrored."""
+def augment(
+    images: Tensor, strength: float, rng: torch.Generator, *, whole_pixels: bool = False
+) -> Tensor:
+    """Turn, stretch, shear and shift each image (NCHW) a little. Nothing is ever mirrored.
+
+    Blur would change a texture, so with `whole_pixels` images are only shifted, by whole pixels.
+    """
     if strength == 0 or len(images) == 0:
         return images
     count, _, height, width = images.shape
     amounts = (2 * torch.rand(6, count, generator=rng) - 1) * strength
     amounts *= torch.rand(count, generator=rng) > UNTOUCHED_SHARE
+    amounts[:4] *= not whole_pixels
     turn, shear = TURN * amounts[0], STRETCH * amounts[1]
     across, down = (STRETCH * amounts[2:4]).exp()
     right, below = 2 * SHIFT * amounts[4:]
@@ -75,4 +82,5 @@ def augment(images: Tensor, strength: float, rng: torch.Generator) -> Tensor:
     ]
     transforms = torch.stack([torch.stack(row, dim=1) for row in rows], dim=1).to(images.device)
     grid = F.affine_grid(transforms, list(images.shape), align_corners=False)
-    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    mode = "nearest" if whole_pixels else "bilinear"
+    return F.grid_sample(images, grid, mode, padding_mode="border", align_corners=False)

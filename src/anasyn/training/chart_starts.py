@@ -1,6 +1,8 @@
 """An atlas before any training: from clusters and local PCA, or from a model's decoders."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -8,7 +10,7 @@ from torch import Tensor
 
 from anasyn.classifiers.classifier import Classifier
 from anasyn.data.images import to_unit
-from anasyn.pipelines.atlas import AtlasPipeline
+from anasyn.pipelines.atlas import AtlasPipeline, SubspaceAtlas
 from anasyn.seeds import stream
 from anasyn.training.batches import augment
 from anasyn.training.run import Run
@@ -22,34 +24,39 @@ KMEANS_ROUNDS = 10
 
 
 @torch.no_grad()
-def start_atlas(atlas: AtlasPipeline, strength: float, run: Run) -> None:
+def start_subspace(atlas: SubspaceAtlas, strength: float, run: Run) -> None:
     """`strength` is that of the augmentation."""
-    from sklearn.utils.extmath import randomized_svd
+    lens, images, rng = atlas.lens, run.train.images, stream(run.seed, "subspace")
+    dimensions = lens.axes.shape[1]
 
-    lens, charts, (images, class_ids) = atlas.lens, atlas.charts, run.train
-    (_, rank, dimensions), each = charts.tangents.shape, charts.each
-    rng = stream(run.seed, "charts")
+    def varied(images: Tensor) -> Tensor:
+        return augment(images, strength, rng).flatten(1)
 
-    def at_least(count: int, members: Tensor) -> Tensor:
-        originals = to_unit(images[members])
-        copies = originals[torch.arange(max(0, count - len(members))) % len(members)]
-        return torch.cat([originals, augment(copies, strength, rng)]).flatten(1)
-
-    def principal_axes(rows: Tensor) -> Tensor:
-        _, _, axes = randomized_svd(rows.numpy(), dimensions, n_iter=3, random_state=0)
-        return torch.from_numpy(axes.T)
-
-    chosen = torch.randperm(len(images), generator=rng)[:SUBSPACE_IMAGES]
-    sample = at_least(IMAGES_PER_TANGENT * dimensions, chosen)
-    mean, axes = atlas.likelihood.subspace(sample, principal_axes)
+    chosen = images[torch.randperm(len(images), generator=rng)[:SUBSPACE_IMAGES]]
+    sample = _at_least(IMAGES_PER_TANGENT * dimensions, chosen, varied)
+    mean, axes = atlas.likelihood.subspace(sample, lambda rows: principal_axes(rows, dimensions))
     lens.mean[:], lens.axes[:] = mean.half(), axes.half()  # as they will be saved
+    start_charts(atlas, varied, run)
+    if run.start:
+        _follow_decoders(atlas, run.start)
+
+
+@torch.no_grad()
+def start_charts(
+    atlas: AtlasPipeline[Any], varied: Callable[[Tensor], Tensor], run: Run, most: int | None = None
+) -> None:
+    """From at `most` so many images of each class. `varied` augments images, and flattens them."""
+    charts, (images, class_ids), rng = atlas.charts, run.train, stream(run.seed, "charts")
+    (_, rank, dimensions), each = charts.tangents.shape, charts.each
     through_zero = atlas.likelihood.through_zero
     charts.centres.requires_grad_(not through_zero)
     charts.offsets.requires_grad_(not through_zero)
 
     scatter, by_class = [], class_ids.argsort(stable=True).split(class_ids.bincount().tolist())
     for class_id, members in enumerate(by_class):
-        points = lens(at_least(IMAGES_PER_TANGENT * each * rank, members))
+        some = images[members[:: math.ceil(len(members) / (most or len(members)))]]
+        sample = _at_least(IMAGES_PER_TANGENT * each * rank, some, varied)
+        points = torch.cat([atlas.lens(part) for part in sample.split(250)])
         clusters = _clusters(points, each, rank + 1, rng, signless=through_zero)
         for chart, cluster in enumerate(clusters, class_id * each):
             charts.centres[chart] = 0 if through_zero else cluster.mean(0)
@@ -61,8 +68,19 @@ def start_atlas(atlas: AtlasPipeline, strength: float, run: Run) -> None:
     charts.tangents[:] /= (torch.stack(scatter).mean() / dimensions + 1e-6).sqrt()
     # A tangent that is exactly zero has no gradient, and would never grow.
     charts.tangents[:] += 0.01 * torch.randn(charts.tangents.shape, generator=rng) / dimensions**0.5
-    if run.start:
-        _follow_decoders(atlas, run.start)
+
+
+def principal_axes(rows: Tensor, count: int) -> Tensor:
+    """(values, count), orthonormal."""
+    from sklearn.utils.extmath import randomized_svd
+
+    return torch.from_numpy(randomized_svd(rows.numpy(), count, n_iter=3, random_state=0)[2].T)
+
+
+def _at_least(count: int, images: Tensor, varied: Callable[[Tensor], Tensor]) -> Tensor:
+    originals = to_unit(images)
+    copies = originals[torch.arange(max(0, count - len(images))) % len(images)]
+    return torch.cat([originals.flatten(1), varied(copies)])
 
 
 def _clusters(
@@ -83,7 +101,7 @@ def _clusters(
     return [points[row] for row in members]
 
 
-def _follow_decoders(atlas: AtlasPipeline, model: Classifier) -> None:
+def _follow_decoders(atlas: SubspaceAtlas, model: Classifier) -> None:
     """Move each centre to its class's best drawing of it, and take the decoder's tangents there.
 
     A chart of higher rank than the latent keeps its other tangents.

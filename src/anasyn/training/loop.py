@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -27,15 +27,29 @@ MAX_WEIGHT = 300.0
 """Far above a healthy run's. The final sigmoid keeps the loss finite when weights explode."""
 
 
-def optimise(network: nn.Module, objective: Objective, run: Run, spec: TrainingSpec) -> None:
+def optimise(
+    network: nn.Module,
+    objective: Objective,
+    run: Run,
+    spec: TrainingSpec,
+    rates: Mapping[str, float] | None = None,
+    warm_up: float = WARM_UP,
+) -> None:
     """Minimise `objective` with Adam. The rate rises, holds, then falls in a line to zero.
 
+    `rates` has a factor on it for the weights whose names contain some word.
     Under torchrun, each process draws its own share of a batch, and they average their gradients.
     The weights end rounded to half precision, which halves the model's file.
     """
     updates, learning_rate = spec.updates, spec.learning_rate
     processes.copy_from_main(network.state_dict().values())
-    optimiser = torch.optim.Adam(network.parameters(), betas=(0.9, 0.99), fused=True)
+    groups: dict[float, list[Tensor]] = {}
+    for name, weight in network.named_parameters():
+        factor = next((rate for word, rate in (rates or {}).items() if word in name), 1.0)
+        groups.setdefault(factor, []).append(weight)
+    optimiser = torch.optim.Adam(
+        [{"params": some} for some in groups.values()], betas=(0.9, 0.99), fused=True
+    )
     checkpoint, progress = run.checkpoint, run.progress
     rounds = math.ceil(updates / ROUND)
     finished = checkpoint.restore(network, optimiser) if checkpoint else 0
@@ -47,8 +61,9 @@ def optimise(network: nn.Module, objective: Objective, run: Run, spec: TrainingS
         losses = objective(first / updates, rng)
         for update, loss in enumerate(itertools.islice(losses, min(ROUND, updates - first)), first):
             done = (update + 0.5) / updates
-            rate = learning_rate * min(done / WARM_UP, 1, (1 - done) / DECAY)
-            optimiser.param_groups[0]["lr"] = rate
+            rate = learning_rate * min(done / warm_up, 1, (1 - done) / DECAY)
+            for factor, group in zip(groups, optimiser.param_groups, strict=True):
+                group["lr"] = factor * rate
             optimiser.zero_grad()
             loss.backward()
             processes.average([w.grad for w in network.parameters() if w.grad is not None])

@@ -18,6 +18,7 @@ from anasyn.data.labels import find_classes
 from anasyn.data.splits import Split
 from anasyn.errors import AnasynError
 from anasyn.grouping.groups import Grouping
+from anasyn.seeds import seed_for
 from anasyn.tensors import digest
 from anasyn.training.batches import Sampler
 from anasyn.training.checkpoints import Checkpoint
@@ -38,6 +39,8 @@ class Examples(NamedTuple):
 
 @dataclass(frozen=True)
 class Run:
+    data: Split
+    """The training and the validation images together."""
     classes: NDArray[Any]
     train: Examples
     validation: Examples
@@ -77,18 +80,30 @@ class Run:
             )
         share = min(VALIDATION_SHARE, MAX_VALIDATION_IMAGES / len(data))
         kept, held = data.hold_out(share, seed, progress=progress)
-        train, validation = (
-            Examples(Selection(data.images, part), class_ids[part])
-            for part in (kept, held if len(held) else kept)
-        )
+        train, validation = _examples(data, class_ids, kept, held)
         # Another version may choose other sizes for the settings that are left open.
         settings = {"method": config.name, "seed": seed, "anasyn": version("anasyn")}
         settings |= asdict(config)
         saved = Checkpoint(checkpoint, data.digest(), settings) if checkpoint else None
-        return cls(classes, train, validation, seed, device, saved, progress, start)
+        return cls(data, classes, train, validation, seed, device, saved, progress, start)
 
-    def sampler(self, grouping: Grouping) -> Sampler:
-        return Sampler(self.train.images.to(self.device), self.train.class_ids, grouping)
+    def folds(self, least: int) -> list[Self]:
+        """Quiet runs for trials, with about `least` validation images in all, or more."""
+        quiet, class_ids = (
+            replace(self, checkpoint=None, progress=False),
+            find_classes(self.data.labels)[1],
+        )
+        if len(self.validation.images) >= 4 * least:
+            return [quiet]
+        count = min(4, math.ceil(4 * least / len(self.data)))
+        splits = (self.data.hold_out(0.25, seed_for(self.seed, "fold", n)) for n in range(count))
+        parts = (_examples(self.data, class_ids, *split) for split in splits)
+        return [replace(quiet, train=train, validation=held) for train, held in parts]
+
+    def sampler(self, grouping: Grouping, images_at_once: int = 240) -> Sampler:
+        return Sampler(
+            self.train.images.to(self.device), self.train.class_ids, grouping, images_at_once
+        )
 
     def expecting(self, name: str, value: object) -> Self:
         """With a checkpoint that is refused if this, which the settings do not fix, has changed."""
@@ -104,4 +119,9 @@ class Run:
 
     @property
     def shape(self) -> Shape:
-        return Shape(*self.train.images.shape[1:])
+        return self.data.shape
+
+
+def _examples(data: Split, class_ids: Tensor, kept: Tensor, held: Tensor) -> list[Examples]:
+    parts = kept, held if len(held) else kept
+    return [Examples(Selection(data.images, part), class_ids[part]) for part in parts]

@@ -1,0 +1,114 @@
+"""A trained lens's first weights, and the constraints under which training moves them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from anasyn.lenses.layers import polyphase
+from anasyn.lenses.trained import TrainedLens
+from anasyn.training.chart_starts import principal_axes
+
+COLOUR_SHARE = 0.4
+"""Of a first kernel, against its grey part. Edges are mostly in brightness."""
+LIGHT_SHARE = 0.3
+"""The mean colour starts at this share of the features' length."""
+
+
+class UnitNorm(nn.Module):
+    """Divides a kernel by an estimate of its layer's norm. That is too low, and proves nothing.
+
+    The estimate is by power iteration at a few frequencies, and goes on from the last update's.
+    """
+
+    SHARPNESS = 40
+    """Of the soft maximum over frequencies, which presses on all the highest peaks at once."""
+
+    waves: Tensor
+    """(frequencies, 1, taps), complex as pairs."""
+    probes: Tensor
+    """(frequencies, inputs), complex as pairs."""
+
+    def __init__(self, kernel: Tensor, stride: int, rng: torch.Generator) -> None:
+        super().__init__()
+        self.stride, (_, inputs, side, _) = stride, polyphase(kernel, stride).shape
+        impulses = torch.eye(side**2).view(-1, side, side)
+        waves = torch.fft.rfft2(impulses, s=(2 * side + 2,) * 2).flatten(1).T[:, None]
+        self.register_buffer("waves", torch.view_as_real(waves.contiguous()), persistent=False)
+        self.register_buffer("probes", torch.randn(len(waves), inputs, 2, generator=rng))
+
+    def forward(self, kernel: Tensor) -> Tensor:
+        matrix = (
+            polyphase(kernel, self.stride).flatten(1).to(torch.complex64)
+        )  # (outputs, inputs * taps)
+        waves, probes = torch.view_as_complex(self.waves), torch.view_as_complex(self.probes)
+        with torch.no_grad():
+            for _ in range(2):
+                back = (probes[..., None] * waves).flatten(1) @ matrix.T @ matrix
+                probes.copy_((back.view(*probes.shape, -1) * waves.conj()).sum(2))
+                self.probes /= self.probes.norm(dim=(1, 2), keepdim=True) + 1e-30
+        outputs = (probes[..., None] * waves).flatten(1) @ matrix.T
+        gains = torch.view_as_real(outputs).square().sum((1, 2))
+        return kernel / (gains @ (self.SHARPNESS * gains.detach().log()).softmax(0)).sqrt()
+
+
+class Orthonormal(nn.Module):
+    """inv(chol(W W')) W."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        identity = torch.eye(len(rows), dtype=torch.float64, device=rows.device)
+        lower = torch.linalg.cholesky_ex((rows @ rows.T).double() + 1e-6 * identity).L
+        inverse: Tensor = torch.linalg.solve_triangular(lower, identity, upper=False)
+        return inverse.float() @ rows
+
+
+@contextmanager
+def constrained(lens: TrainedLens, rng: torch.Generator) -> Iterator[None]:
+    """Start the kernels. Inside this block, no weights can make the lens stretch by much."""
+    for depth, layer in enumerate(lens.layers):
+        with torch.no_grad():
+            if depth:
+                nn.init.orthogonal_(layer.kernel, generator=rng)
+            else:
+                layer.kernel.copy_(_edge_detectors(layer.kernel.shape, rng))
+        norm = UnitNorm(layer.kernel, layer.stride, rng)
+        for _ in range(8):  # until the estimate has settled
+            norm(layer.kernel)
+        parametrize.register_parametrization(layer, "kernel", norm)
+    yield
+    for owner, name in [*((layer, "kernel") for layer in lens.layers), (lens, "axes")]:
+        parametrize.remove_parametrizations(owner, name)
+    for weight in lens.parameters():
+        weight.data = weight.data.half().float()
+
+
+@torch.no_grad()
+def start_axes(lens: TrainedLens, images: Tensor, dimming: float) -> None:
+    """From the principal axes of these images' features, under a window narrower than its own."""
+    some = images[:100]
+    lens.dimming.fill_(dimming)
+    lens.level.copy_((lens.features(some).norm(dim=1).mean() + 1e-3).half())
+    lens.tint.fill_(1)
+    if lens.light:
+        colours = lens.features(some)[:, -1 - lens.shape.channels : -1].norm(dim=1).mean()
+        lens.tint.copy_((LIGHT_SHARE * lens.level / colours).clamp(max=1))
+    lens.dimming.add_(float(not lens.averages))
+    features = torch.cat([F.normalize(lens.features(part)) for part in images.split(100)])
+    lens.axes.copy_(principal_axes(features, len(lens.axes)).T)
+    lens.dimming.fill_(dimming)
+    parametrize.register_parametrization(lens, "axes", Orthonormal())
+
+
+def _edge_detectors(shape: torch.Size, rng: torch.Generator) -> Tensor:
+    """Random, tapered and summing to zero."""
+    outputs, inputs, side, _ = shape
+    taper = torch.sin(math.pi * (torch.arange(side) + 0.5) / side)
+    taper = taper * taper[:, None]
+    noise = torch.randn(outputs, 1 + inputs, side, side, generator=rng)
+    kernel = (noise[:, :1] + COLOUR_SHARE * noise[:, 1:]) * taper
+    kernel -= taper * kernel.sum((2, 3), keepdim=True) / taper.sum()
+    return F.normalize(kernel.flatten(1)).view_as(kernel)
