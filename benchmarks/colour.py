@@ -42,6 +42,7 @@ def table(
     images: int | None = None,
     updates: int | None = None,
     radius: float | None = None,
+    lens: str | None = None,
     minutes: float = 1,
 ) -> None:
     """Methods, and rivals from `benchmarks.rivals`. `radius` is the one to train ours for.
@@ -57,11 +58,12 @@ def table(
             model, taken = rivals.load(name, train, minutes, 0.5, 3), 60.0 * minutes
         else:
             aim = {"radius" if name == "atlas" else "attack_radius": radius} if radius else {}
+            aim |= {"lens": lens} if lens else {}
             model, taken = trained(train, config_type(name)(updates=updates, **aim))
         clean = evaluate(model, test, limit=images)
         for threat in attack:
             results.add(
-                f"`{name}`" + f", radius {radius}" * bool(radius),
+                f"`{name}`" + f", {lens}" * bool(lens) + f", radius {radius}" * bool(radius),
                 *(threat, taken, accuracy(clean), 1000 / clean.images_per_second, limit),
                 *attacked(model, test, threat, limit),
                 sample=f"{len(clean.labels):,} test images",

@@ -92,7 +92,8 @@ def trained(data: Split, config: Config, seed: int = 0) -> tuple[Any, float]:
 
 
 def budget(model: anasyn.Classifier) -> str:
-    return f"{model.config.updates:,} updates"
+    lens = getattr(model.config, "lens", None)
+    return f"{model.config.updates:,} updates" + f", with the lens `{lens}`" * bool(lens)
 
 
 def evaluate(module: nn.Module, test: Split, *attacks: str, **options: Any) -> anasyn.Evaluation:

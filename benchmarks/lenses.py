@@ -21,14 +21,14 @@ app = cyclopts.App()
 BRIGHTNESSES = (0.7, 1.3)
 FIT = """
 import sys, torch, anasyn
-data = torch.load(sys.argv[1], weights_only=False)
-anasyn.fit(data.images, data.labels, groups=data.groups, seed=int(sys.argv[2])).save(sys.argv[3])
+data, config, seed = torch.load(sys.argv[1], weights_only=False)
+anasyn.fit(data.images, data.labels, config, groups=data.groups, seed=seed).save(sys.argv[2])
 """
 """In a process of its own, so that time and memory are those that a user would see."""
 
 
 @app.command
-def few(*names: str, wrong: float = 0, seeds: int = 3, rival_updates: int = 1500) -> None:
+def few(*names: str, wrong: float = 0, seeds: int = 3, updates: int | None = None) -> None:
     """A name such as `gtsrb-third/30` keeps 30 random images a class, anew for each seed.
 
     `wrong` is the share of training images that get another class's label.
@@ -43,13 +43,13 @@ def few(*names: str, wrong: float = 0, seeds: int = 3, rival_updates: int = 1500
         for seed in range(seeds):
             train = drawn(whole, int(each or len(whole)), wrong, np.random.default_rng(seed))
             with tempfile.TemporaryDirectory() as folder:
-                torch.save(train, Path(folder, "data"))
-                costs.append(process("-c", FIT, Path(folder, "data"), seed, Path(folder, "m"))[:2])
+                torch.save((train, anasyn.Atlas(updates=updates), seed), Path(folder, "data"))
+                costs.append(process("-c", FIT, Path(folder, "data"), Path(folder, "m"))[:2])
                 model = anasyn.load(Path(folder, "m"))
             lit = (
                 replace(test, images=(b * to_unit(test.images)).clamp(max=1)) for b in BRIGHTNESSES
             )
-            pairs = (model, test), (rivals.small_cnn(train, seed, rival_updates), test)
+            pairs = (model, test), (rivals.small_cnn(train, seed, updates or 1500), test)
             shares.append([evaluate(*p).accuracy for p in (*pairs, *((model, s) for s in lit))])
             radii.append(median_radius(model, test))
             chosen = {key: getattr(model.config, key) for key in ("lens", "pooling", "light")}
@@ -63,7 +63,8 @@ def few(*names: str, wrong: float = 0, seeds: int = 3, rival_updates: int = 1500
                 ", ".join(dict.fromkeys(choices)),
             ),
             sample=f"{len(test):,} test images, {seeds} seeds",
-            budget=f"the defaults, on {len(train):,} images",
+            budget=(f"{updates} updates" if updates else "the defaults")
+            + f", on {len(train):,} images",
         )
 
 

@@ -18,7 +18,7 @@ app = cyclopts.App()
 
 
 @app.command
-def small(each: int = 50, seeds: int = 3) -> None:
+def small(each: int = 50, seeds: int = 3, updates: int | None = None) -> None:
     """The default `anasyn train` on folders of random MNIST training images."""
     train, test, _ = load_data("mnist")
     table = Table("small-folders", "sample", "seconds", "accuracy")
@@ -31,9 +31,11 @@ def small(each: int = 50, seeds: int = 3) -> None:
                     picture = Image.fromarray(train.images[row, 0].numpy())
                     picture.save(Path(folder, "data", str(digit), f"{row}.png"))
             model = Path(folder, "model")
-            taken, *_ = process("-m", "anasyn", "train", Path(folder, "data"), "--out", model)
+            flags = "--out", model, *["--updates", updates] * (updates is not None)
+            taken, *_ = process("-m", "anasyn", "train", Path(folder, "data"), *flags)
             result = evaluate(anasyn.load(model), test)
-        sample, spent = f"{len(test):,} test images", f"the defaults, on {each} images a class"
+        settings = "the defaults" if updates is None else f"{updates} updates"
+        sample, spent = f"{len(test):,} test images", f"{settings}, on {each} images a class"
         table.add(seed, taken, accuracy(result), sample=sample, budget=spent)
 
 
@@ -91,7 +93,8 @@ train = benchmarks.common.load_data("mnist").train
 count = int(sys.argv[2])
 images, labels = train.images[:count], train.labels[:count]
 started = time.perf_counter()
-config = anasyn.configs.config_type(sys.argv[1])(updates=int(sys.argv[3]))
+fixed = {"lens": "subspace"} if sys.argv[1] == "atlas" else {}
+config = anasyn.configs.config_type(sys.argv[1])(updates=int(sys.argv[3]), **fixed)
 model = anasyn.fit(images, labels, config, progress=False)
 trained = time.perf_counter()
 model.predict(images)

@@ -28,11 +28,11 @@ METHODS = {
     "eabs-separate": EABS(**SMALL, shared_encoder=False, variances=True),
     "tree": Tree(**SMALL),
     "code": Code(**SMALL, codebook="similar", decoding="hamming"),
-    "latent": Latent(**SMALL | {"latent_size": 6}, steps=8),
+    "latent": Latent(**SMALL | {"latent_size": 6, "bank": 400}),
     "atlas": Atlas(updates=30, lens="subspace"),
     "atlas-photo": Atlas(updates=30, likelihood="photo"),
-    "atlas-shapes": Atlas(updates=60, lens="shapes", width=8, pooling="blend", radius_weight=1.0),
-    "atlas-textures": Atlas(updates=60, lens="textures", light=True),
+    "atlas-shapes": Atlas(updates=120, lens="shapes", width=8, pooling="blend", radius_weight=1.0),
+    "atlas-textures": Atlas(updates=120, lens="textures", width=16, light=True),
     "atlas-linear": Atlas(updates=30, lens="linear", light=True, radius=1.0),
 }
 

@@ -155,7 +155,7 @@ def test_train_says_what_it_read_passed_over_and_chose(run, tmp_path):
         "12 images to train on. With no test split, 4 images are held out",
         "1 column: age",
         "3 files: sample_submission.csv, test_images/t.png, train_images/16.png",
-        "Settings chosen from the data: --charts",
+        "Settings chosen from the data: --lens subspace --charts",
         "Held-out accuracy: 100.00% of 4 images",
     ):
         assert said in errors.replace(os.sep, "/")

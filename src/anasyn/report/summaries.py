@@ -48,7 +48,8 @@ def describe_data(source: str, reading: Reading, data: Dataset) -> list[str]:
 
 def describe_model(model: Classifier, asked: Config, data: Dataset) -> list[str]:
     """The settings that were left to the data, and the test accuracy on the known classes."""
-    left_open = [name for name, value in vars(asked).items() if value is None or name == "lens"]
+    left_open = [name for name, value in vars(asked).items() if value is None]
+    left_open[:0] = ["lens"] * (getattr(asked, "lens", None) == "auto")
     chosen = as_flags({name: getattr(model.config, name) for name in left_open})
     lines = [f"Settings chosen from the data: {chosen}"] * bool(chosen)
     known, origin = positions_by_name(model.classes), origin_of(data.test.images)

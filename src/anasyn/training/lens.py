@@ -136,7 +136,7 @@ class RadiusObjective:
     """Where an image's loss levels off, so that hopeless and mislabelled ones stop pulling. Faint
     textures start out looking hopeless, and need longer."""
     MAX_CLASS_LOSS = 16.0
-    """Over the classes, it is a floor under those. Of two classes, it must not pay to give one up."""
+    """Over the number of classes, a floor under those: it must not pay to give up one of two."""
 
     def __init__(
         self,
