@@ -23,6 +23,7 @@ FIT = """
 import sys, torch, anasyn
 data, config, seed = torch.load(sys.argv[1], weights_only=False)
 anasyn.fit(data.images, data.labels, config, groups=data.groups, seed=seed).save(sys.argv[2])
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 """In a process of its own, so that time and memory are those that a user would see."""
 
@@ -44,7 +45,8 @@ def few(*names: str, wrong: float = 0, seeds: int = 3, updates: int | None = Non
             train = drawn(whole, int(each or len(whole)), wrong, np.random.default_rng(seed))
             with tempfile.TemporaryDirectory() as folder:
                 torch.save((train, anasyn.Atlas(updates=updates), seed), Path(folder, "data"))
-                costs.append(process("-c", FIT, Path(folder, "data"), Path(folder, "m"))[:2])
+                taken, _, peak = process("-c", FIT, Path(folder, "data"), Path(folder, "m"))
+                costs.append((taken, int(peak) / 1024))
                 model = anasyn.load(Path(folder, "m"))
             lit = (
                 replace(test, images=(b * to_unit(test.images)).clamp(max=1)) for b in BRIGHTNESSES

@@ -190,6 +190,13 @@ def test_a_short_run_does_not_give_up_one_of_two_classes(lens):
     assert (model.predict(images) == labels).mean() >= 0.9
 
 
+@pytest.mark.parametrize("name", LENSES)
+def test_noise_and_blank_images_are_rejected(name):
+    noise = np.random.default_rng(0).random((100, 8, 10))
+    assert trained(name).classify(noise).rejected.mean() >= 0.95
+    assert trained(name).classify(np.ones((3, 8, 10)) * [[[0]], [[0.5]], [[1]]]).rejected.all()
+
+
 def test_with_a_radius_the_most_proved_is_chosen(capsys):
     model = anasyn.fit(*shapes(100), Atlas(updates=60, radius=1.2))
     assert model.config.lens in ("subspace", "linear")

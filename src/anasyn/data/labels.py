@@ -72,9 +72,7 @@ def check_spelling(labels: Iterable[Any], source: object) -> None:
 def _spelling_key(label: str) -> str:
     """Without case, width, accents, stray marks, leading zeros, and gaps beside letters."""
     text = unicodedata.normalize("NFKD", label).casefold()
-    text = re.sub(
-        r"\x1b\[[\d;]*m|[\u00ad\u200b-\u200f\u2060\ufeff]", "", text
-    )  # invisible characters
+    text = re.sub(r"\x1b\[[\d;]*m|[\u00ad\u200b-\u200f\u2060\ufeff]", "", text)  # all invisible
     if len(text) > 4:  # in shorter names, such as syllables, an accent may be the whole point
         text = re.sub(r"[\u0300-\u036f]", "", text)
     text = text.strip(" '\"`").rstrip(" .,;:")

@@ -78,9 +78,7 @@ def read_picture(
         deep, mode = image.mode[0] in "IF", "L" if channels == 1 else "RGB"
         mode = "F" if deep else mode + "A" * image.has_transparency_data
         pixels = np.atleast_3d(np.array(_resized(image, mode, height, width)))
-        peak = (
-            float(np.atleast_3d(np.asarray(image))[..., :3].max() / white) if sixteen_bits else None
-        )
+        peak = np.atleast_3d(np.asarray(image))[..., :3].max() / white if sixteen_bits else None
         zero_is_white = _tiff_tags(image).get(ExifTags.Base.PhotometricInterpretation) == 0
     if deep:
         pixels = np.repeat(pixels / white, channels, axis=2)

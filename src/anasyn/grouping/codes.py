@@ -46,10 +46,8 @@ def similar_code(distances: Distances, bits: int) -> Tensor:
 
 
 def check_bits(classes: int, bits: int) -> None:
-    fewest, most = (
-        fewest_bits(classes),
-        fewest_bits(classes) + len(_masks(_balanced_words(classes))),
-    )
+    fewest = fewest_bits(classes)
+    most = fewest + len(_masks(_balanced_words(classes)))
     if not fewest <= bits <= most:
         raise AnasynError(f"For {classes} classes, bits must be from {fewest} to {most}.")
 

@@ -23,9 +23,7 @@ def greedy_tree(distances: Distances) -> Branch:
     def split(classes: Sequence[int]) -> Sides:
         search = exact_split if len(classes) <= MAX_ENUMERATED else clustered_split
         on_left = search(distances.among(classes))
-        on_left = (
-            on_left == on_left[0]
-        )  # the first class goes left, so that a tree has one spelling
+        on_left = on_left == on_left[0]  # the first goes left, so that a tree has one spelling
         members = torch.tensor(classes)
         return members[on_left].tolist(), members[~on_left].tolist()
 

@@ -62,24 +62,18 @@ class TrainedLens(Lens):
     def exact(self) -> Self:
         lens = copy.deepcopy(self).double().requires_grad_(False)
         lens.tint.clamp_(-1, 1)
-        factors = []
+        factors = [sum_error(0)]  # for taking out the means
         for layer in lens.layers:
             # Shrinking the colour and the constant too only scales the points.
             stretch = max(1.0, layer.norm_bound(layer.kernel))
             for weight in (layer.kernel, lens.tint, lens.level):
                 weight.div_(stretch)
-            factors.append(
-                sum_error(layer.kernel[0].numel()) * layer.norm_bound(layer.kernel.abs())
-            )
+            summing = sum_error(layer.kernel[0].numel()) * layer.norm_bound(layer.kernel.abs())
+            factors.append(summing + sum_error(0))  # the second term is the activation's
         lens.axes.div_(max(1.0, spectral_bound(lens.axes)))
         averaging = sum_error(lens.border.numel() * lens.averages)
         projecting = sum_error(lens.axes.shape[1]) * spectral_bound(lens.axes.abs())
-        lens.error_factors = [
-            sum_error(0),
-            *(f + sum_error(0) for f in factors),
-            averaging,
-            projecting,
-        ]
+        lens.error_factors = [*factors, averaging, projecting]
         return lens
 
     def with_errors(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -87,9 +81,8 @@ class TrainedLens(Lens):
         errors = images.new_zeros(len(images))
         for factor, stage in zip(self.error_factors, self._stages(images), strict=True):
             errors += factor * torch.linalg.vector_norm(stage.detach(), dim=[*range(1, stage.ndim)])
-        return stage @ self.axes.T, errors + sum_error(0) * math.sqrt(
-            self.shape.pixels
-        ) * self.light
+        in_colour = sum_error(0) * math.sqrt(self.shape.pixels) * self.light
+        return stage @ self.axes.T, errors + in_colour
 
     @property
     def matrix(self) -> Tensor | None:

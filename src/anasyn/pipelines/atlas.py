@@ -82,20 +82,17 @@ class AtlasPipeline(Pipeline, Generic[AnyLens]):
     def evidence(self, images: Tensor, count: int) -> Evidence:
         energies = self(images).values
         leading = energies.argsort(dim=1, stable=True)[:, :count]
-        pictures, no_contests = self._drawings(images, leading), [[] for _ in images]  # type: ignore[var-annotated]
-        return Evidence(energies, leading, energies.gather(1, leading), pictures, no_contests)
+        pictures = self._drawings(images, leading)
+        return Evidence(
+            energies, leading, energies.gather(1, leading), pictures, [[]] * len(images)
+        )
 
     def samples(self, count: int) -> list[Samples]:
         classes, device = self.blueprint.classes.tolist(), self.charts.centres.device
         charts = torch.arange(len(self.charts.centres), device=device).view(len(classes), -1)
         pictures = self._chart_pictures(charts[:, :count].flatten()).clamp(0, 1).cpu().numpy()
-        return list(
-            map(
-                Samples,
-                [[name] for name in classes],
-                pictures.reshape(len(classes), -1, *self.blueprint.shape),
-            )
-        )
+        by_class = pictures.reshape(len(classes), -1, *self.blueprint.shape)
+        return [Samples([name], some) for name, some in zip(classes, by_class, strict=True)]
 
     def prover(self, norm: str) -> Radii:
         return lambda images: self.proofs.radii(images, norm)

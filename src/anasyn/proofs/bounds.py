@@ -83,11 +83,9 @@ class TightBound:
     ) -> None:
         images, points = images.to(basis.dtype)[:, None], points.to(basis.dtype)[:, None]
         self.basis, self.low, self.high = basis, -images, 1 - images
-        self.own_frames, self.own_gaps = (
-            select(charts.frames, own),
-            points - charts.centres[own, None],
-        )
-        self.frames, self.gaps = select(charts.frames, rivals), points - charts.centres[rivals]
+        self.own_frames, self.frames = select(charts.frames, own), select(charts.frames, rivals)
+        self.own_gaps = points - charts.centres[own, None]
+        self.gaps = points - charts.centres[rivals]
         self.offsets = charts.offsets[rivals] - charts.offsets[own, None]
 
     def approach(self, t: Tensor) -> tuple[Tensor, Tensor]:
@@ -122,9 +120,8 @@ class TightBound:
         own_gaps, gaps = self.own_gaps + moved, self.gaps + moved
         ours = own_gaps - own_gaps @ self.own_frames.mT @ self.own_frames
         theirs = gaps - (gaps[..., None, :] @ self.frames.mT @ self.frames)[..., 0, :]
-        return dot(gaps, theirs) - dot(own_gaps, ours) + self.offsets, (
-            theirs - ours
-        ) @ self.basis.T
+        margins = dot(gaps, theirs) - dot(own_gaps, ours) + self.offsets
+        return margins, (theirs - ours) @ self.basis.T
 
 
 def dual_radii(margins: Tensor, slopes: Tensor, curvatures: Tensor) -> Tensor:

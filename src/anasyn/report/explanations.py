@@ -48,15 +48,10 @@ def plot_explanations(
             show(cell(2 + 2 * rank, top), difference, "difference")
         for step, decision in enumerate(explanation.decisions):
             row, column = top + ROW * (1 + step // pairs), 1.1 + 2 * (step % pairs)
-            for side, (drawn, share) in enumerate(
-                zip(decision.sides, decision.likelihoods, strict=True)
-            ):
-                axes = cell(column + 0.9 * side, row)
-                show(
-                    axes,
-                    drawn.picture,
-                    f"{listed(drawn.classes, 16)}\n{drawn.energy:.1f} ({share:.0%})",
-                )
+            for side, drawn in enumerate(decision.sides):
+                axes, share = cell(column + 0.9 * side, row), decision.likelihoods[side]
+                title = f"{listed(drawn.classes, 16)}\n{drawn.energy:.1f} ({share:.0%})"
+                show(axes, drawn.picture, title)
                 axes.spines[:].set(color=colormaps["RdYlGn"](share), linewidth=3)
         if explanation.decisions:
             note = "decisions,\nwith each\nside's energy\nand likelihood"

@@ -71,10 +71,8 @@ def _examples(evaluation: Evaluation, attack: Robustness) -> Figure:
     for axes in grid.flat:
         axes.set_axis_off()
     for row, (top, middle, bottom) in zip(rows, grid.T, strict=False):
-        image, example = (
-            to_unit(torch.from_numpy(evaluation.images[row])).numpy(),
-            attack.examples[row],
-        )
+        image = to_unit(torch.from_numpy(evaluation.images[row])).numpy()
+        example = attack.examples[row]
         change = example - image
         show(top, image, f"image: {shortened(evaluation.labels[row], 12)}")
         show(middle, example, f"answer: {shortened(attack.answers[row], 11)}")

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -83,9 +83,8 @@ class Adapter(Pipeline):
         scale = first.abs().max()
 
         def change(count: int) -> Tensor:
-            return (
-                (self.logits(self.images[:count]).nan_to_num(0, 0, 0) - first[:count]).abs().max()
-            )
+            again = self.logits(self.images[:count]).nan_to_num(0, 0, 0)
+            return (again - first[:count]).abs().max()
 
         rounding = min(ROUNDOFFS * torch.finfo(self.dtype).eps, 0.01) + 1e-5
         if any(change(len(first)) > rounding * scale for _ in range(REPEATS)):
@@ -117,11 +116,9 @@ def evaluating(predictor: Predictor) -> Iterator[None]:
     """In eval mode and without gradients. The predictor is left as it was."""
     parts = list(predictor.modules()) if isinstance(predictor, nn.Module) else []
     modes = [part.training for part in parts]
-    try:
-        if isinstance(predictor, nn.Module):
+    if isinstance(predictor, nn.Module):
+        with suppress(NotImplementedError):  # torch.export fixes the mode for good
             predictor.eval()
-    except NotImplementedError:  # torch.export fixes the mode for good
-        pass
     try:
         with torch.inference_mode(False), torch.no_grad():
             yield

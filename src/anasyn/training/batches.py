@@ -1,5 +1,6 @@
 """Training batches: tiles of images drawn group by group, and augmented."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from anasyn import processes
-from anasyn.data.images import Selection, to_unit
+from anasyn.data.images import Selection, Shape, to_unit
 from anasyn.grouping.groups import Grouping
 
 
@@ -84,3 +85,16 @@ def augment(
     grid = F.affine_grid(transforms, list(images.shape), align_corners=False)
     mode = "nearest" if whole_pixels else "bilinear"
     return F.grid_sample(images, grid, mode, padding_mode="border", align_corners=False)
+
+
+GRAINS = (1, 3, 8)
+"""The sides, in pixels, of noise's blobs."""
+
+
+def noise_images(shape: Shape, rng: torch.Generator) -> Tensor:
+    """NCHW images of no class: for each grain, one in colour and one in grey."""
+    images = []
+    for grain, channels in itertools.product(GRAINS, (shape.channels, 1)):
+        coarse = torch.rand(1, channels, *(max(2, n // grain) for n in shape[1:]), generator=rng)
+        images.append(F.interpolate(coarse, shape[1:], mode="bilinear").expand(1, *shape))
+    return torch.cat(images)

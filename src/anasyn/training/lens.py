@@ -18,7 +18,7 @@ from anasyn.lenses.trained import TrainedLens
 from anasyn.pipelines.atlas import TrainedLensAtlas
 from anasyn.seeds import stream
 from anasyn.specs import Blueprint, ChartsSpec, LensSpec, TrainingSpec
-from anasyn.training.batches import Sampler, augment
+from anasyn.training.batches import Sampler, augment, noise_images
 from anasyn.training.chart_starts import start_charts
 from anasyn.training.defaults import FEW_IMAGES, fill, within
 from anasyn.training.lens_weights import constrained, start_axes
@@ -76,17 +76,11 @@ def lens_blueprint(config: Atlas, run: Run) -> Blueprint:
         updates=default_updates(images),
     )
     # The first convolution leaves a grid of about 16 cells a side, or 32 for a texture's grain.
-    stride = max(
-        1,
-        round(
-            math.sqrt(run.shape.height * run.shape.width)
-            / (32 if config.lens == "textures" else 16)
-        ),
-    )
+    cells = 32 if config.lens == "textures" else 16
+    stride = max(1, round(math.sqrt(run.shape.height * run.shape.width) / cells))
     constants = {"stride": stride, "noise": 1e-4}  # a lens shortens noise too
-    wanted = Blueprint(
-        fill(config, dimensions=128 if large else 96), constants, run.classes, run.shape
-    )
+    roomy = fill(config, dimensions=128 if large else 96)
+    wanted = Blueprint(roomy, constants, run.classes, run.shape)
     with torch.device("meta"):
         most = len(TrainedLens(wanted.spec(LensSpec), run.shape).axes)
     rank = within(2, 3000 // classes, 16 if large else 6)
@@ -137,6 +131,8 @@ class RadiusObjective:
     textures start out looking hopeless, and need longer."""
     MAX_CLASS_LOSS = 16.0
     """Over the number of classes, a floor under those: it must not pay to give up one of two."""
+    STRANGER_WEIGHT = 0.2
+    """On the share of noise that any chart draws. Without it, a lens makes noise look known."""
 
     def __init__(
         self,
@@ -153,11 +149,19 @@ class RadiusObjective:
             images = self.varied(tiles.flatten(0, 1), rng)
             class_ids = groups.repeat_interleave(tiles.shape[1]).to(images.device)
             ramp = min(1.0, (progress + update / self.spec.updates) / self.RAMP)
-            yield self._loss(images, class_ids, ramp)
+            noise = noise_images(self.atlas.lens.shape, rng).flatten(1).to(images.device)
+            points, strangers = self.atlas.lens(torch.cat([images, noise])).split(
+                [len(images), len(noise)]
+            )
+            charts = self.atlas.charts.solve(torch.float32)
+            drawn = (charts.frames @ F.normalize(strangers).T).square().sum(1).amax(0)
+            loss = self._loss(charts, images, points, class_ids, ramp)
+            yield loss + self.STRANGER_WEIGHT * drawn.mean()
 
-    def _loss(self, images: Tensor, class_ids: Tensor, ramp: float) -> Tensor:
-        points = self.atlas.lens(images)
-        radii, allies = _signed_radii(self.atlas.charts.solve(torch.float32), points, class_ids)
+    def _loss(
+        self, charts: Solved, images: Tensor, points: Tensor, class_ids: Tensor, ramp: float
+    ) -> Tensor:
+        radii, allies = _signed_radii(charts, points, class_ids)
 
         def typical(radii: Tensor) -> Tensor:
             return radii.masked_fill(allies, torch.inf).amin(1).abs().mean() + 1e-12
@@ -177,9 +181,8 @@ class RadiusObjective:
         logits = (shortfalls / self.SOFTNESS).clamp(min=-30).masked_fill(allies, -torch.inf)
         most = self.MAX_TEXTURE_LOSS if self.atlas.lens.averages else self.MAX_LOSS
         levelling = ramp / max(most, self.MAX_CLASS_LOSS / len(self.atlas.blueprint.classes)) + 1e-3
-        return (
-            -torch.expm1(-levelling * F.softplus(logits.logsumexp(1))).mean() / levelling - reward
-        )
+        losses = -torch.expm1(-levelling * F.softplus(logits.logsumexp(1))) / levelling
+        return losses.mean() - reward
 
 
 def _signed_radii(charts: Solved, points: Tensor, class_ids: Tensor) -> tuple[Tensor, Tensor]:

@@ -42,9 +42,8 @@ class UnitNorm(nn.Module):
         self.register_buffer("probes", torch.randn(len(waves), inputs, 2, generator=rng))
 
     def forward(self, kernel: Tensor) -> Tensor:
-        matrix = (
-            polyphase(kernel, self.stride).flatten(1).to(torch.complex64)
-        )  # (outputs, inputs * taps)
+        # (outputs, inputs * taps)
+        matrix = polyphase(kernel, self.stride).flatten(1).to(torch.complex64)
         waves, probes = torch.view_as_complex(self.waves), torch.view_as_complex(self.probes)
         with torch.no_grad():
             for _ in range(2):

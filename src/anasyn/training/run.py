@@ -89,12 +89,10 @@ class Run:
 
     def folds(self, least: int) -> list[Self]:
         """Quiet runs for trials, with about `least` validation images in all, or more."""
-        quiet, class_ids = (
-            replace(self, checkpoint=None, progress=False),
-            find_classes(self.data.labels)[1],
-        )
+        quiet = replace(self, checkpoint=None, progress=False)
         if len(self.validation.images) >= 4 * least:
             return [quiet]
+        class_ids = find_classes(self.data.labels)[1]
         count = min(4, math.ceil(4 * least / len(self.data)))
         splits = (self.data.hold_out(0.25, seed_for(self.seed, "fold", n)) for n in range(count))
         parts = (_examples(self.data, class_ids, *split) for split in splits)
