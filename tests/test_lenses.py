@@ -191,10 +191,11 @@ def test_a_short_run_does_not_give_up_one_of_two_classes(lens):
 
 
 @pytest.mark.parametrize("name", LENSES)
-def test_noise_and_blank_images_are_rejected(name):
+def test_a_lens_rejects_noise_and_blank_images(name):
+    model = anasyn.fit(*shapes(), replace(METHODS[name], light=False), progress=False)
     noise = np.random.default_rng(0).random((100, 8, 10))
-    assert trained(name).classify(noise).rejected.mean() >= 0.95
-    assert trained(name).classify(np.ones((3, 8, 10)) * [[[0]], [[0.5]], [[1]]]).rejected.all()
+    assert model.classify(noise).rejected.all()
+    assert model.classify(0 * noise + noise[:, :1, :1]).rejected.all()
 
 
 def test_with_a_radius_the_most_proved_is_chosen(capsys):
