@@ -44,14 +44,12 @@ def measure(method: str, count: int, updates: int | None) -> tuple[list, str]:
     if method == "nearest-neighbour":
         started = time.perf_counter()
         class_ids = torch.from_numpy(np.unique(train.labels, return_inverse=True)[1])
-        model, taken = (
-            NearestNeighbour(train.images / 255, class_ids),
-            time.perf_counter() - started,
-        )
+        model = NearestNeighbour(train.images / 255, class_ids)
+        taken = time.perf_counter() - started
     else:
-        model, taken = trained(
-            train, config_type("eabs" if method in METHODS[:2] else method)(updates=updates)
-        )
+        kind = config_type("eabs" if method in METHODS[:2] else method)
+        fixed = {"lens": "subspace"} if method == "atlas" else {}
+        model, taken = trained(train, kind(updates=updates, **fixed))
     spent = "no training" if method == "nearest-neighbour" else budget(model)
     model = model.with_search(shortlist="all") if method == "flat" else model
     limit = min(IMAGES, SEARCHES // count) if method == "flat" else IMAGES
