@@ -31,6 +31,7 @@ COMMANDS = [
     "scaling atlas --classes 1623 --updates 0",
     "splitting",
     *(f"colour table {data} atlas --attack l2:0.5" for data in PHOTOS),
+    *(f"colour table {data} atlas --attack l2:0.5 --radius 0.5" for data in PHOTOS),
     *(f"colour table {data} atlas --lens subspace" for data in PHOTOS),
     *(f"colour table {data} cnn --minutes 1" for data in PHOTOS),
     *(f"colour table {data} adversarial-cnn --minutes 8" for data in PHOTOS),

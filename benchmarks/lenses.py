@@ -71,7 +71,7 @@ def few(*names: str, wrong: float = 0, seeds: int = 3, updates: int | None = Non
 
 
 @app.command
-def sizes(data: str, lens: str, size: tuple[int, ...] = (32, 64, 128), seeds: int = 3) -> None:
+def sizes(data: str, lens: str, size: tuple[int, ...] = (32, 48, 64, 128), seeds: int = 3) -> None:
     """One lens at each size, judged on another quarter of the training images for each seed."""
     table = Table("lenses-sizes", "data", "size", "accuracy", "median radius", "seconds", keys=2)
     for side in size:

@@ -68,7 +68,7 @@ class Run:
         if max(data.shape) > MAX_SIDE:
             raise AnasynError(
                 f"The images are {data.shape}, and the limit is {MAX_SIDE} pixels a side. "
-                "Shrink them (--size): these classifiers work best up to 64."
+                "Shrink them (--size): more than 64 seldom helps."
             )
         if start is not None and not (
             start.pipeline.draws_each_class
