@@ -144,8 +144,8 @@ class TrainedLensAtlas(AtlasPipeline[TrainedLens]):
     """A drawing also moves away from the best other class. At 0.7 it runs away from the image."""
     MAX_CHANGE = 0.5
     """Of an image's contrast, so that it can still be recognised in its drawings."""
-    CHANGE_COST = 0.08
-    """In unexplained shares of a point. With it, a class that fits better changes an image less."""
+    CHANGE_COST = 0.05
+    """In cosines to a chart. With it, a class that fits better changes an image less."""
     SAMPLE_CHANGE, SAMPLE_CONTRAST = 0.03, 0.12
     """As deviations of pixels: how far a sample may lie from its sketch, and the least contrast at
     which it is shown. Light digits and dark ones all but cancel in a sketch."""
@@ -191,9 +191,10 @@ class TrainedLensAtlas(AtlasPipeline[TrainedLens]):
 
         def loss(pictures: Tensor) -> Tensor:
             scores = quick.charts.class_scores(F.normalize(quick.lens(pictures.flatten(1))))
-            own = class_ids.clone()[:, None]
-            rival = scores.scatter(1, own, torch.inf).amin(1, keepdim=True)
-            return scores.gather(1, own) - self.RIVAL_WEIGHT * rival
+            # Not their squares, which are flat for a class that draws none of the image.
+            cosines, own = (1e-6 - scores).sqrt(), class_ids.clone()[:, None]
+            rival = cosines.scatter(1, own, 0).amax(1, keepdim=True)
+            return self.RIVAL_WEIGHT * rival - cosines.gather(1, own)
 
         grain = max(2, self.blueprint.spec(LensSpec).stride)
         return descend_in_pixels(loss, images, lengths, cost, grain)
