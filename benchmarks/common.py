@@ -27,6 +27,8 @@ PICTURES = Path("docs/pictures")
 BRIEF = anasyn.Preset(steps=10, rivals=2, restarts=0, queries=1, checked=1, exhaustive=False)
 """An attack for comparing variants with each other, and with nothing else."""
 AS_SHIPPED = "the models as shipped"
+PRINT_PEAK = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+"""Code for a child's own peak memory in kB: the one that wait4 reports starts at its parent's."""
 
 
 def data_path(name: str) -> Path | None:

@@ -13,17 +13,17 @@ from anasyn.configs import as_flags
 from anasyn.data.images import to_unit
 from anasyn.data.splits import Split
 from benchmarks import rivals
-from benchmarks.common import budget, data_path, evaluate, load_data, process, trained
+from benchmarks.common import PRINT_PEAK, budget, data_path, evaluate, load_data, process, trained
 from benchmarks.tables import Table, percent
 
 app = cyclopts.App()
 
 BRIGHTNESSES = (0.7, 1.3)
-FIT = """
+FIT = f"""
 import sys, torch, anasyn
 data, config, seed = torch.load(sys.argv[1], weights_only=False)
 anasyn.fit(data.images, data.labels, config, groups=data.groups, seed=seed).save(sys.argv[2])
-print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+{PRINT_PEAK}
 """
 """In a process of its own, so that time and memory are those that a user would see."""
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 import anasyn
 from anasyn.api.loading import SHIPPED
-from benchmarks.common import AS_SHIPPED, accuracy, evaluate, load_data, process
+from benchmarks.common import AS_SHIPPED, PRINT_PEAK, accuracy, evaluate, load_data, process
 from benchmarks.tables import Table, percent
 
 app = cyclopts.App()
@@ -70,10 +70,10 @@ def files(count: int = 100_000) -> None:
         process("-c", draw + ".convert('RGB').save(sys.argv[1])", photo)
         Image.linear_gradient("L").resize((28, 28)).save(digit)
         read = "import sys; from PIL import Image; from anasyn.data.pictures import read_picture; "
-        # A child's own high-water mark: the one that wait4 reports starts at its parent's.
-        peak = "; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
         works = "0", "Image.open(sys.argv[1]).load()", "read_picture(sys.argv[1], 3, 32, 32)"
-        nothing, *used = (int(process("-c", read + work + peak, photo)[2]) for work in works)
+        nothing, *used = (
+            int(process("-c", f"{read}{work}; {PRINT_PEAK}", photo)[2]) for work in works
+        )
         for task, some in zip(("decoding", "preparing"), used, strict=True):
             table.add(f"{task} a 12-megapixel JPEG", None, (some - nothing) / 1024, **about)
         for total in (count // 10, count):

@@ -55,6 +55,11 @@ class Solved(NamedTuple):
         budget = VALUES_IN_CACHE * (1 if self.centres.device.type == "cpu" else 100)
         return 32 * max(1, budget // (32 * len(self.affine)))
 
+    def belong_to(self, class_ids: Tensor) -> Tensor:
+        """(charts, len(class_ids)), bool: which charts are each class's own."""
+        owners = torch.arange(len(self.centres), device=class_ids.device) // self.each
+        return owners[:, None] == class_ids
+
     def along(self, points: Tensor) -> Tensor:
         """U d for every chart and point, (charts, rank, points), by one matrix product."""
         return (self.affine @ F.pad(points, (0, 1), value=1).T).view(*self.gram.shape[:2], -1)

@@ -89,7 +89,7 @@ class TrainedLens(Lens):
         if self.convolutions:
             return None
         channels, pixels = self.shape.channels, self.shape.pixels
-        window = (-self.dimming.abs() * self.border).exp().flatten()
+        window = self._window().flatten()
         rows: Tensor = self.axes[:, :pixels].unflatten(1, (channels, -1)) * window
         rows = rows - rows.mean(2, keepdim=True)
         if self.light:
@@ -104,6 +104,10 @@ class TrainedLens(Lens):
     def layers(self) -> list[Convolution]:
         return [layer for layer in self.convolutions if isinstance(layer, Convolution)]
 
+    def _window(self) -> Tensor:
+        """A weight in (0, 1] for each cell of the last maps."""
+        return (-self.dimming.abs() * self.border).exp()
+
     def _stages(self, images: Tensor) -> Iterator[Tensor]:
         """What goes into each step: the images, maps (images, channels, h, w), and features."""
         yield images
@@ -115,7 +119,7 @@ class TrainedLens(Lens):
             yield maps
             maps = activation(convolution(maps))
         yield maps
-        cells = (maps * (-self.dimming.abs() * self.border).exp()).flatten(2)
+        cells = (maps * self._window()).flatten(2)
         features = cells.sum(2) / math.sqrt(cells.shape[2]) if self.averages else cells.flatten(1)
         if self.light:  # the mean colour is orthogonal to all that the maps were made from
             colours = (means.flatten(1) - 0.5) * math.sqrt(self.shape.height * self.shape.width)

@@ -38,8 +38,7 @@ def margins_of(charts: Solved, points: Tensor, class_ids: Tensor | None = None) 
     """Defend `class_ids`, or else the predicted ones. It costs two matrix products."""
     along, each = charts.along(points), charts.each  # (charts, rank, points)
     energies = charts.scores(points, along)  # (charts, points)
-    owners = torch.arange(len(energies), device=points.device)[:, None] // each
-    allies = owners == (energies.argmin(0) // each if class_ids is None else class_ids)
+    allies = charts.belong_to(energies.argmin(0) // each if class_ids is None else class_ids)
     best, own = energies.where(allies, torch.inf).min(0)
 
     # With res = d - U'U d and w = U_j d_j, D = res_j - res_i = a - U_j'w for a = x - res_i - m_j.

@@ -99,10 +99,9 @@ def _sketch(atlas: TrainedLensAtlas, run: Run) -> None:
     """An image counts for the best of its class's charts, and a little for the others."""
     charts, (images, class_ids) = atlas.charts.solve(torch.float32), run.train
     sums, totals = torch.zeros_like(atlas.sketches), torch.zeros_like(atlas.sketches[:, :1])
-    owners = torch.arange(len(sums)) // charts.each
     for rows in torch.arange(len(images)).split(250):
         some = to_unit(images[rows]).flatten(1).to(sums.device)
-        allies = (owners[:, None] == class_ids[rows]).to(sums.device)  # (charts, images)
+        allies = charts.belong_to(class_ids[rows].to(sums.device))
         points = atlas.lens(some)
         scores = charts.scores(points, charts.along(points)).masked_fill(~allies, torch.inf)
         weights = (scores == scores.amin(0)) + 0.01 * allies
@@ -193,7 +192,7 @@ def _signed_radii(charts: Solved, points: Tensor, class_ids: Tensor) -> tuple[Te
     frames = charts.frames  # (charts, rank, dimensions)
     along = (frames.flatten(0, 1) @ points.T).view(*frames.shape[:2], -1)  # (charts, rank, images)
     scores = -along.square().sum(1)
-    allies = torch.arange(len(frames), device=points.device)[:, None] // charts.each == class_ids
+    allies = charts.belong_to(class_ids)
     best, own = scores.masked_fill(~allies, torch.inf).min(0)
     ours = select(frames, own)
     drawings = ((ours * points[:, None]).sum(2, keepdim=True) * ours).sum(1)
