@@ -1,6 +1,7 @@
 """Colour photographs: every method beside two CNNs, the designs, the search, and a small set."""
 
 import tempfile
+from fractions import Fraction
 from pathlib import Path
 
 import cyclopts
@@ -10,7 +11,7 @@ from PIL import Image
 
 import anasyn
 from anasyn import EABS, Atlas
-from anasyn.configs import config_type
+from anasyn.configs import as_flags, config_type
 from anasyn.data.splits import Split
 from benchmarks import rivals
 from benchmarks.common import (
@@ -41,11 +42,13 @@ def table(
     limit: int = 1000,
     images: int | None = None,
     updates: int | None = None,
-    radius: float | None = None,
+    radius: str | None = None,
+    attack_radius: float | None = None,
     lens: str | None = None,
     minutes: float = 1,
 ) -> None:
-    """Methods, and rivals from `benchmarks.rivals`. `radius` is the one to train ours for.
+    """Methods, and rivals from `benchmarks.rivals`. Ours train for proofs at `radius`, or on
+    adversarial examples at `attack_radius`.
 
     Accuracy is on `images` test images (by default all), and `limit` of them are attacked. A CNN
     trains for `minutes`, an adversarial one with 3 steps at L2 0.5.
@@ -53,22 +56,30 @@ def table(
     train, test, _ = load_data(data)
     columns = "training (s)", "accuracy", "ms per image", "attacked", "robust", "proved", "flagged"
     results = Table(data, "model", "threat", *columns, keys=2)
+    given = {"lens": lens, "radius": radius, "attack_radius": attack_radius}
+    aim = {name: value for name, value in given.items() if value}
+    flags, aim = as_flags(aim), aim | ({"radius": float(Fraction(radius))} if radius else {})
     for name in models:
         if name in rivals.NAMES:
             model, taken = rivals.load(name, train, minutes, 0.5, 3), 60.0 * minutes
         else:
-            aim = {"radius" if name == "atlas" else "attack_radius": radius} if radius else {}
-            aim |= {"lens": lens} if lens else {}
             model, taken = trained(train, config_type(name)(updates=updates, **aim))
         clean = evaluate(model, test, limit=images)
         for threat in attack:
+            robust, proved, flagged = attacked(model, test, threat, limit)
             results.add(
-                f"`{name}`" + f", {lens}" * bool(lens) + f", radius {radius}" * bool(radius),
+                f"`{name} {flags}".strip() + "`",
                 *(threat, taken, accuracy(clean), 1000 / clean.images_per_second, limit),
-                *attacked(model, test, threat, limit),
+                *(robust, proved and proved_share(model, test, threat), flagged),
                 sample=f"{len(clean.labels):,} test images",
                 budget=f"{minutes:g} minutes" if name in rivals.NAMES else budget(model),
             )
+
+
+def proved_share(model: anasyn.Classifier, test: Split, threat: str) -> dict:
+    """Of all the test images, and not only of those attacked."""
+    goal, right = anasyn.Threat.parse(threat), model.predict(test.images) == test.labels
+    return percent((right & (model.certify(test.images, goal.norm) > goal.epsilon)).mean())
 
 
 @app.command

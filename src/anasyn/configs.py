@@ -126,7 +126,7 @@ class Autoencoders(Config):
     discriminative: bool = True
     """Add cross-entropy over the searched energies to the loss."""
     attack_radius: float = 0.0
-    """Radius of the adversarial examples in that loss: L2, or Linf if binary; 0 for none."""
+    """Train on adversarial examples of this radius: L2, or Linf if binary; 0 for none."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -251,8 +251,11 @@ class Atlas(Config):
     """Linear charts for each class: an exact search, and so proved radii."""
 
     name: ClassVar = "atlas"
-    may_be_zero: ClassVar = {"radius", "radius_weight", "updates", "augment"}
-    lens_settings: ClassVar = ("pooling", "light", "width", "radius_weight")
+    may_be_zero: ClassVar = {"radius", "radius_weight", "attack_radius", "updates", "augment"}
+    lens_settings: ClassVar = (
+        *("pooling", "light", "width", "radius_weight"),
+        *("attack_radius", "mirror", "clutter"),
+    )
     """Those that only a trained lens has."""
 
     lens: Literal["auto", "shapes", "textures", "linear", "subspace"] = "auto"
@@ -275,9 +278,14 @@ class Atlas(Config):
     """The L2 radius to train for. Lower gives more clean accuracy, and 0 the most."""
     radius_weight: float | None = None
     """With no radius, how much accuracy a trained lens gives up for wider proofs."""
+    attack_radius: float | None = None
     updates: int | None = None
     learning_rate: float = 5e-3
     augment: float | None = None
+    mirror: bool | None = None
+    """Train a lens on mirror images too."""
+    clutter: bool | None = None
+    """Train a lens on images that have been given each other's surroundings."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -127,6 +127,8 @@ class TrainingSpec:
     augment: float
     radius: float = 0.0
     radius_weight: float = 0.0
+    mirror: bool = False
+    clutter: bool = False
     discriminative: bool = False
     attack_radius: float = 0.0
 

@@ -100,6 +100,12 @@ class TrainedLens(Lens):
         grey = self.axes.new_full((1, self.shape.pixels), 0.5)
         return float(self(grey).norm()) + math.sqrt(self.shape.pixels) / 2
 
+    def contrasts(self, images: Tensor) -> Tensor:
+        """The length of each flat image, less each channel's mean."""
+        planes = images.unflatten(1, (self.shape.channels, -1))
+        lengths: Tensor = (planes - planes.mean(2, keepdim=True)).flatten(1).norm(dim=1)
+        return lengths
+
     @property
     def layers(self) -> list[Convolution]:
         return [layer for layer in self.convolutions if isinstance(layer, Convolution)]

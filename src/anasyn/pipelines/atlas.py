@@ -165,12 +165,9 @@ class TrainedLensAtlas(AtlasPipeline[TrainedLens]):
         return self.solved[torch.float32]  # ONNX Runtime has no convolution in float64
 
     def _drawings(self, images: Tensor, class_ids: Tensor) -> Tensor:
+        lengths = self.MAX_CHANGE * self.lens.contrasts(images)
         images = images.unflatten(1, self.blueprint.shape)
-        contrasts = (images - images.mean((2, 3), keepdim=True)).flatten(1).norm(dim=1)
-        pictures = [
-            self._drawn(images, column, self.MAX_CHANGE * contrasts, self.CHANGE_COST)
-            for column in class_ids.T
-        ]
+        pictures = [self._drawn(images, ids, lengths, self.CHANGE_COST) for ids in class_ids.T]
         return torch.stack(pictures, dim=1).flatten(2)
 
     def _chart_pictures(self, charts: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 from anasyn import processes
 from anasyn.data.images import Selection, Shape, to_unit
 from anasyn.grouping.groups import Grouping
+from anasyn.specs import TrainingSpec
 
 
 class Batch(NamedTuple):
@@ -63,7 +64,7 @@ UNTOUCHED_SHARE = 0.25
 def augment(
     images: Tensor, strength: float, rng: torch.Generator, *, whole_pixels: bool = False
 ) -> Tensor:
-    """Turn, stretch, shear and shift each image (NCHW) a little. Nothing is ever mirrored.
+    """Turn, stretch, shear and shift each image (NCHW) a little. Nothing is mirrored.
 
     Blur would change a texture, so with `whole_pixels` images are only shifted, by whole pixels.
     """
@@ -85,6 +86,33 @@ def augment(
     grid = F.affine_grid(transforms, list(images.shape), align_corners=False)
     mode = "nearest" if whole_pixels else "bilinear"
     return F.grid_sample(images, grid, mode, padding_mode="border", align_corners=False)
+
+
+CLEAR_RADII = 0.3, 0.5
+"""As shares of the side, the least and the most of an image's middle that clutter leaves alone."""
+CLUTTER_EDGE = 0.06
+"""The share of the side over which clutter fades in."""
+
+
+def varied(
+    images: Tensor, spec: TrainingSpec, rng: torch.Generator, *, whole_pixels: bool
+) -> Tensor:
+    """NCHW images with all the augmentation that a lens trains on, and flat."""
+    if spec.mirror:
+        chosen = torch.rand(len(images), 1, 1, 1, generator=rng) < 0.5
+        images = images.flip(3).where(chosen.to(images.device), images)
+    images = augment(images, spec.augment, rng, whole_pixels=whole_pixels)
+    return (_cluttered(images, rng) if spec.clutter else images).flatten(1)
+
+
+def _cluttered(images: Tensor, rng: torch.Generator) -> Tensor:
+    """Each with the surroundings of another, brought to its own brightness."""
+    others = images[torch.randperm(len(images), generator=rng)]
+    ours, theirs = (some.mean((1, 2, 3), keepdim=True) for some in (images, others))
+    rows, columns = ((torch.arange(n) + 0.5) / n - 0.5 for n in images.shape[2:])
+    radii = torch.empty(len(images), 1, 1, 1).uniform_(*CLEAR_RADII, generator=rng)
+    shares = ((rows[:, None].hypot(columns) - radii) / CLUTTER_EDGE).clamp(0, 1)
+    return images.lerp((others * ours / (theirs + 1e-6)).clamp(max=1), shares.to(images.device))
 
 
 GRAINS = (1, 3, 8)

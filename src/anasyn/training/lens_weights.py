@@ -9,9 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from anasyn.generators.likelihoods import Photo
 from anasyn.lenses.layers import polyphase
 from anasyn.lenses.trained import TrainedLens
-from anasyn.training.chart_starts import principal_axes
+from anasyn.specs import LikelihoodSpec
+from anasyn.training.chart_starts import SHARPER, principal_axes
 
 COLOUR_SHARE = 0.4
 """Of a first kernel, against its grey part. Edges are mostly in brightness."""
@@ -95,11 +97,30 @@ def start_axes(lens: TrainedLens, images: Tensor, dimming: float) -> None:
     if lens.light:
         colours = lens.features(some)[:, -1 - lens.shape.channels : -1].norm(dim=1).mean()
         lens.tint.copy_((LIGHT_SHARE * lens.level / colours).clamp(max=1))
-    lens.dimming.add_(float(not lens.averages))
+    lens.dimming.add_(float(bool(lens.layers) and not lens.averages))
     features = torch.cat([F.normalize(lens.features(part)) for part in images.split(100)])
-    lens.axes.copy_(principal_axes(features, len(lens.axes)).T)
+    axes = (
+        principal_axes(features, len(lens.axes)).T if lens.layers else _sharp_axes(lens, features)
+    )
+    lens.axes.copy_(axes)
     lens.dimming.fill_(dimming)
     parametrize.register_parametrization(lens, "axes", Orthonormal())
+
+
+def _sharp_axes(lens: TrainedLens, features: Tensor) -> Tensor:
+    """For a linear lens, axes that are nearly blind to shading and to the border."""
+    photo, pixels = (
+        Photo(LikelihoodSpec(likelihood="photo", **SHARPER), lens.shape),
+        lens.shape.pixels,
+    )
+
+    def detail(rows: Tensor) -> Tensor:
+        return torch.cat([photo.detail(rows[:, :pixels]), rows[:, pixels:]], dim=1)
+
+    axes = principal_axes(F.normalize(detail(features)), len(lens.axes)).T
+    (filters,) = torch.func.vjp(detail, axes)[1](axes)
+    orthonormal: Tensor = torch.linalg.qr(filters.T).Q
+    return orthonormal.T
 
 
 def _edge_detectors(shape: torch.Size, rng: torch.Generator) -> Tensor:

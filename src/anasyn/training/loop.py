@@ -34,19 +34,23 @@ def optimise(
     spec: TrainingSpec,
     rates: Mapping[str, float] | None = None,
     warm_up: float = WARM_UP,
+    whitened: Mapping[str, float] | None = None,
 ) -> None:
     """Minimise `objective` with Adam. The rate rises, holds, then falls in a line to zero.
 
-    `rates` has a factor on it for the weights whose names contain some word.
+    `rates` has a factor on it for the weights whose names contain some word. Those that `whitened`
+    names in the same way, with their factors, take Muon's step in place of Adam's.
     Under torchrun, each process draws its own share of a batch, and they average their gradients.
     The weights end rounded to half precision, which halves the model's file.
     """
     updates, learning_rate = spec.updates, spec.learning_rate
     processes.copy_from_main(network.state_dict().values())
     groups: dict[float, list[Tensor]] = {}
+    muon_weights: list[tuple[Tensor, float]] = []
     for name, weight in network.named_parameters():
-        factor = next((rate for word, rate in (rates or {}).items() if word in name), 1.0)
-        groups.setdefault(factor, []).append(weight)
+        if muon_factor := _factor(name, whitened, 0.0):
+            muon_weights.append((weight, muon_factor))
+        groups.setdefault(0.0 if muon_factor else _factor(name, rates, 1.0), []).append(weight)
     optimiser = torch.optim.Adam(
         [{"params": some} for some in groups.values()], betas=(0.9, 0.99), fused=True
     )
@@ -68,12 +72,34 @@ def optimise(
             loss.backward()
             processes.average([w.grad for w in network.parameters() if w.grad is not None])
             optimiser.step()
+            for weight, factor in muon_weights:
+                _muon_step(weight, optimiser.state[weight]["exp_avg"], factor * rate)
         processes.copy_from_main(network.state_dict().values())  # batch norms drift apart
         _check_health(network, loss, update, learning_rate)
         if checkpoint:
             checkpoint.save_if_due(network, optimiser, number + 1, last=number + 1 == rounds)
     for weight in network.parameters():
         weight.data = weight.data.half().float()
+
+
+def _factor(name: str, factors: Mapping[str, float] | None, default: float) -> float:
+    return next((factor for word, factor in (factors or {}).items() if word in name), default)
+
+
+@torch.no_grad()
+def _muon_step(weight: Tensor, momentum: Tensor, rate: float) -> None:
+    """Nesterov's step, with its singular values made equal (Jordan et al. 2024).
+
+    Directions that few images ask for then move as fast as the common ones. torch's own Muon takes
+    no kernels, and works in bfloat16, which is very slow on many CPUs.
+    """
+    assert weight.grad is not None
+    step = weight.grad.lerp(momentum, 0.9).flatten(1).nan_to_num(0, 0, 0)
+    step = step / (step.norm() + 1e-30)
+    squares, vectors = torch.linalg.eigh(step @ step.T)
+    # Directions under a thousandth of the step's length are mostly rounding, and stay short.
+    whitening = vectors * (squares.clamp(min=0) + 1e-6).rsqrt() @ vectors.T
+    weight.sub_((whitening @ step).view_as(weight), alpha=rate)
 
 
 def _check_health(network: nn.Module, loss: Tensor, update: int, learning_rate: float) -> None:

@@ -50,6 +50,8 @@ class Run:
     progress: bool = False
     start: Classifier | None = None
     """A trained model to start from."""
+    is_trial: bool = False
+    """Whether the model will only be scored, and then thrown away."""
 
     @classmethod
     def of(
@@ -89,7 +91,7 @@ class Run:
 
     def folds(self, least: int) -> list[Self]:
         """Quiet runs for trials, with about `least` validation images in all, or more."""
-        quiet = replace(self, checkpoint=None, progress=False)
+        quiet = replace(self, checkpoint=None, progress=False, is_trial=True)
         if len(self.validation.images) >= 4 * least:
             return [quiet]
         class_ids = find_classes(self.data.labels)[1]

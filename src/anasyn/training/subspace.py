@@ -19,7 +19,7 @@ from anasyn.pipelines.atlas import SubspaceAtlas
 from anasyn.proofs import bounds
 from anasyn.specs import Blueprint, ChartsSpec, TrainingSpec
 from anasyn.training.batches import Sampler, augment
-from anasyn.training.chart_starts import start_subspace
+from anasyn.training.chart_starts import SHARPER, start_subspace
 from anasyn.training.defaults import augmentation, fill, rounded, within
 from anasyn.training.likelihoods import best_likelihood
 from anasyn.training.loop import optimise
@@ -31,8 +31,6 @@ MAX_DIMENSIONS = 144
 """Further axes hold mostly noise, and cost time in proportion."""
 TANGENT_BUDGET = 20_000
 """Tangents over all charts. It bounds the time for an image."""
-SHARPER = {"blur": 0.06, "window": 0.2}
-"""Charts cannot shift a drawing as a warp does, and do better on finer and more central detail."""
 
 
 def train_subspace(config: Atlas, run: Run) -> SavedModel:
