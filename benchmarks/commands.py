@@ -32,13 +32,17 @@ COMMANDS = [
     "splitting",
     *(f"colour table {data} atlas --attack l2:0.5" for data in PHOTOS),
     *(f"colour table {data} atlas --attack l2:0.5 --radius 0.5" for data in PHOTOS),
+    "colour table svhn-resplit atlas --attack l2:0.5 --lens shapes --attack-radius 0.75",
+    "colour table cifar10 atlas --attack l2:36/255 --radius 36/255",
+    "colour table omniglot atlas --attack l2:0.5",
+    "colour table mnist atlas --attack l2:1.5 --lens shapes",
     *(f"colour table {data} atlas --lens subspace" for data in PHOTOS),
     *(f"colour table {data} cnn --minutes 1" for data in PHOTOS),
     *(f"colour table {data} adversarial-cnn --minutes 8" for data in PHOTOS),
     *(f"colour table {data} eabs --attack l2:0.5 --limit 400" for data in PHOTOS),
     *(f"colour table {data} eabs --attack linf:8/255 --limit 50" for data in PHOTOS),
-    "colour table svhn-resplit eabs --radius 0.5 --updates 300 --attack l2:0.5 --limit 50 "
-    "--images 1000",
+    "colour table svhn-resplit eabs --attack-radius 0.5 --updates 300 --attack l2:0.5 "
+    "--limit 50 --images 1000",
     "colour table gtsrb-third abs tree code latent --updates 400 --attack l2:0.5 --limit 30 "
     "--images 1500",
     "colour designs --updates 300",

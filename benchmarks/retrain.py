@@ -16,7 +16,7 @@ RECIPES = {
     "mnist-tree": Tree(),
     "mnist-code": Code(),
     "mnist-latent": Latent(),
-    "mnist-atlas": Atlas(lens="subspace"),
+    "mnist-atlas": Atlas(lens="subspace", charts=20, rank=36, updates=6000, learning_rate=0.002),
 }
 
 

@@ -15,10 +15,14 @@ import anasyn
 from anasyn import AnasynError, Atlas, Preset
 from anasyn.classifiers.files import SavedModel
 from anasyn.data.images import Shape
+from anasyn.data.splits import Split
 from anasyn.lenses.layers import Blend, Convolution, Fold
 from anasyn.lenses.trained import TrainedLens
 from anasyn.pipelines.assembly import build
-from anasyn.specs import Blueprint, LensSpec
+from anasyn.specs import Blueprint, LensSpec, TrainingSpec
+from anasyn.training.atlas import choose_lens
+from anasyn.training.batches import varied
+from anasyn.training.run import Run
 
 LENSES = ["atlas-shapes", "atlas-textures", "atlas-linear"]
 KINDS = list(itertools.product(["shapes", "textures", "linear"], ["max", "blend"], [False, True]))
@@ -202,6 +206,44 @@ def test_with_a_radius_the_most_proved_is_chosen(capsys):
     model = anasyn.fit(*shapes(100), Atlas(updates=60, radius=1.2))
     assert model.config.lens in ("subspace", "linear")
     assert "% proved" in capsys.readouterr().err
+
+
+def test_with_an_attack_radius_the_one_that_stands_it_is_chosen(capsys):
+    model = anasyn.fit(*shapes(100), Atlas(updates=30, attack_radius=1.2, mirror=False))
+    assert (model.config.lens, model.config.radius_weight) in [("linear", 0), ("shapes", 0)]
+    assert "% under attack" in capsys.readouterr().err
+
+
+def test_adversarial_examples_widen_what_an_attack_must_cross():
+    def median_distance(radius):
+        config = Atlas(lens="shapes", width=8, updates=60, radius_weight=0.0, attack_radius=radius)
+        model = anasyn.fit(*shapes(), config, progress=False)
+        brief = Preset(steps=10, rivals=3, restarts=0, queries=1, checked=1, exhaustive=False)
+        return (
+            anasyn.evaluate(model, IMAGES, LABELS, ["l2:1"], preset=brief)
+            .attacks[0]
+            .median_distance
+        )
+
+    assert median_distance(1.2) > 1.2 * median_distance(0.0)
+
+
+@pytest.mark.parametrize(("names", "mirrored"), [(["bar", "frame"], True), (["bar", "dot"], None)])
+def test_images_are_mirrored_only_if_every_class_is_symmetric(names, mirrored):
+    images, labels = shapes(200)
+    data = Split.of(*(some[np.isin(labels, names)] for some in (images, labels)))
+    config = Atlas(updates=15, light=False, width=4, radius_weight=0.1)
+    run = Run.of(data, config, seed=0, device=torch.device("cpu"))
+    assert choose_lens(config, run).mirror is mirrored
+
+
+def test_clutter_changes_the_corners_and_leaves_the_middle():
+    images = torch.rand(50, 3, 20, 20, generator=torch.Generator().manual_seed(0))
+    spec = TrainingSpec(updates=1, learning_rate=1.0, augment=0.0, clutter=True)
+    cluttered = varied(images, spec, torch.Generator().manual_seed(0), whole_pixels=False)
+    changed = (cluttered.view_as(images) - images).abs().gt(1e-4).float().mean((0, 1))
+    assert changed[6:14, 6:14].max() == 0
+    assert changed[::19, ::19].min() > 0.9
 
 
 def test_pictures_of_128_pixels_a_side():
