@@ -171,7 +171,7 @@ def engineer(
                 model.classify(s.images) for s in (inside, outside)
             ]
             rejected = [percent(result.rejected.mean()) for result in results]
-            doubts = [result.energies.min(axis=1) for result in results]
+            doubts = [result.novelty for result in results]
         clean, strict = evaluate(model, inside), (doubts[1] > np.quantile(doubts[0], 0.95)).mean()
         cells, spent = (accuracy(clean), *rejected, percent(strict)), f"{len(train):,} images"
         table.add(f"`{name}`", taken, *cells, sample=sample, budget=spent)

@@ -37,7 +37,7 @@ METHODS = {
 }
 
 
-def shapes(per_class=12, classes=4, channels=1, height=8, width=10, seed=0):
+def shapes(per_class=12, classes=4, channels=1, height=8, width=10, seed=0, noise=0.15):
     """Noisy pictures of up to four shapes, NCHW in [0, 1], and their names."""
     rng = np.random.default_rng(seed)
     targets = np.tile(np.arange(classes), per_class)
@@ -47,8 +47,8 @@ def shapes(per_class=12, classes=4, channels=1, height=8, width=10, seed=0):
     ink[2, [0, -1]] = ink[2, :, [0, -1]] = 1
     ink[3, :, width // 2 - 1 : width // 2 + 1] = 1
     strength = rng.uniform(0.6, 1, (len(targets), channels, 1, 1))
-    noise = rng.normal(0.1, 0.15, (len(targets), channels, height, width))
-    return (ink[targets, None] * strength + noise).clip(0, 1).astype(np.float32), NAMES[targets]
+    paper = rng.normal(0.1, noise, (len(targets), channels, height, width))
+    return (ink[targets, None] * strength + paper).clip(0, 1).astype(np.float32), NAMES[targets]
 
 
 def write_pictures(folder, images, labels):

@@ -14,7 +14,7 @@ from conftest import ROOT, shapes
 
 import anasyn
 from anasyn.robustness.presets import PRESETS
-from anasyn.training import autoencoders, lens, loop, sizes, subspace
+from anasyn.training import autoencoders, calibration, lens, loop, sizes, subspace, trials
 from benchmarks import common, plain_abs, tables
 from benchmarks.commands import COMMANDS
 
@@ -36,6 +36,9 @@ TINY = [
     "own_images growth atlas --images 20 --updates 0",
     "own_images rejection atlas --others 3",
     "own_images small --each 2 --seeds 1 --updates 0",
+    "rejection classes toy/3 --draws 1 --updates 1",
+    "rejection rare mnist --few 2 --many 5 --draws 1 --updates 1",
+    "rejection subjects mnist --images 3 --updates 1",
     "retrain mnist-atlas --out .",
     "robustness atlas nearest-neighbour --limit 2",
     "scaling flat nearest-neighbour --classes 3",
@@ -65,6 +68,8 @@ def workplace(tmp_path_factory):
         )
         x, y = (255 * images).astype(np.uint8), np.arange(60) % 10
         np.savez(folder / name, x_train=x[:50], y_train=y[:50], x_test=x[50:], y_test=y[50:])
+    (x_train, y_train), (x_test, y_test) = shapes(3), shapes(16, seed=1)
+    np.savez(folder / "toy", x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)
     layers = [(32, 1, 3, 3), (32, 32, 3, 3), (64, 32, 3, 3), (64, 64, 3, 3)]
     layers += [(200, 1024), (200, 200), (10, 200)]
     weights = [rng.normal(0, 0.1, some) for shape in layers for some in (shape, shape[:1])]
@@ -81,6 +86,8 @@ def workplace(tmp_path_factory):
                 (m, "optimise", lambda *a: loop.optimise(*a[:3], replace(a[3], updates=0)))
                 for m in (autoencoders, lens, subspace)
             ),
+            (calibration, "ENOUGH_HELD_OUT", 0),
+            (trials, "MIN_JUDGED", 1),
             (common, "BRIEF", brief),
             (sizes, "BANK_BUDGET", 100),
             (sizes, "WARPED_BANK", 1),

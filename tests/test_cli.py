@@ -86,7 +86,7 @@ def test_compare(run, folder, monkeypatch):
     assert "100.0% ± 0.0" in out
     assert (summary["images"], summary["attacks"][0]["images"]) == (12, 4)
     first, second = (anasyn.load(f"runs/abs-seed{seed}.safetensors") for seed in (0, 1))
-    assert first.rejector.threshold != second.rejector.threshold
+    assert not first.rejector.score.weights.equal(second.rejector.score.weights)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_compare(run, folder, monkeypatch):
         ("train shapes.npz --preset paper", "atlas has no paper preset"),
         ("train shapes.npz --updates many", "--updates"),
         ("train shapes.npz --device cuda:99", "cuda:99 is not available"),
-        ("train shapes.npz --mirror", "--mirror"),
+        ("train shapes.npz --flip", "--flip"),
         ("compare shapes.npz --out dot.png", "Cannot write dot.png"),
         ("compare shapes.npz --attack l3:1", "l2:1.5"),
         ("compare shapes.npz --limit 0", "at least 1"),

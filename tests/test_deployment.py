@@ -29,12 +29,13 @@ def test_onnx_gives_what_classify_gives(name, tmp_path):
     for count in (1, 2, 9):
         images = shapes(3, seed=1)[0][:count]
         images[1::4] = np.indices((8, 10)).sum(0) % 2
-        labels, probabilities, rejected, energies = session.run(None, {"images": images})
+        labels, probabilities, rejected, energies, novelty = session.run(None, {"images": images})
         result = model.classify(images)
         assert labels.tolist() == result.labels.tolist()
         assert rejected.tolist() == result.rejected.tolist()
         assert rejected.any() == (count > 1)
         np.testing.assert_allclose(probabilities, result.probabilities, atol=1e-4)
+        np.testing.assert_allclose(novelty, result.novelty, rtol=1e-3, atol=1e-3)
         np.testing.assert_allclose(energies, result.energies, rtol=1e-4)
 
 

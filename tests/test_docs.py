@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from conftest import ROOT, examples_in, shapes, write_pictures
 
-from anasyn.training import autoencoders, lens, loop, subspace
+from anasyn.training import autoencoders, calibration, lens, loop, subspace, trials
 
 PAGES = ["README.md", *sorted(path.name for path in (ROOT / "docs").glob("*.md"))]
 
@@ -19,6 +19,8 @@ def workplace(tmp_path, monkeypatch):
     (tmp_path / "new").mkdir()
     (tmp_path / "new" / "first.png").write_bytes(last.read_bytes())
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(calibration, "ENOUGH_HELD_OUT", 0)
+    monkeypatch.setattr(trials, "MIN_JUDGED", 1)
     for module in (autoencoders, lens, subspace):
         monkeypatch.setattr(
             module, "optimise", lambda *a: loop.optimise(*a[:3], replace(a[3], updates=3), *a[4:])

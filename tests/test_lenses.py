@@ -20,6 +20,7 @@ from anasyn.lenses.layers import Blend, Convolution, Fold
 from anasyn.lenses.trained import TrainedLens
 from anasyn.pipelines.assembly import build
 from anasyn.specs import Blueprint, LensSpec, TrainingSpec
+from anasyn.training import calibration
 from anasyn.training.atlas import choose_lens
 from anasyn.training.batches import varied
 from anasyn.training.run import Run
@@ -177,7 +178,8 @@ def greys(count, seed):
 @pytest.mark.parametrize(
     ("make", "lenses"), [(stripes, {"textures", "shapes"}), (greys, {"subspace", "linear"})]
 )
-def test_the_data_chooses_the_lens_and_train_says_why(make, lenses, capsys):
+def test_the_data_chooses_the_lens_and_train_says_why(make, lenses, capsys, monkeypatch):
+    monkeypatch.setattr(calibration, "ENOUGH_HELD_OUT", 0)  # no cross-validation
     model = anasyn.fit(*make(400, 0), Atlas(updates=180))
     images, labels = make(100, 1)
     assert model.config.lens in lenses
@@ -214,18 +216,20 @@ def test_with_an_attack_radius_the_one_that_stands_it_is_chosen(capsys):
     assert "% under attack" in capsys.readouterr().err
 
 
-def test_adversarial_examples_widen_what_an_attack_must_cross():
-    def median_distance(radius):
-        config = Atlas(lens="shapes", width=8, updates=60, radius_weight=0.0, attack_radius=radius)
-        model = anasyn.fit(*shapes(), config, progress=False)
-        brief = Preset(steps=10, rivals=3, restarts=0, queries=1, checked=1, exhaustive=False)
-        return (
-            anasyn.evaluate(model, IMAGES, LABELS, ["l2:1"], preset=brief)
-            .attacks[0]
-            .median_distance
-        )
+def test_adversarial_training_ignores_a_faint_mark_that_gives_the_class_away():
+    images, labels = shapes(60, classes=2, noise=0.01)
+    mark = 0.1 * (-1) ** np.indices((8, 10)).sum(0)
+    swapped = np.where(np.arange(120) % 8 < 2, labels[::-1], labels)  # shapes mislead a quarter
+    marks = np.where(swapped == "bar", 1, 0)[:, None, None, None] * mark
+    images = 0.2 + 0.6 * images
 
-    assert median_distance(1.2) > 1.2 * median_distance(0.0)
+    def follows_mark(radius):
+        config = Atlas(lens="linear", updates=100, augment=0.0, attack_radius=radius, rank=3)
+        model = anasyn.fit(images + marks, swapped, config, progress=False)
+        return (model.predict(images + marks) == swapped)[swapped != labels].mean()
+
+    assert follows_mark(0.0) > 0.9
+    assert follows_mark(0.8) < 0.1
 
 
 @pytest.mark.parametrize(("names", "mirrored"), [(["bar", "frame"], True), (["bar", "dot"], None)])

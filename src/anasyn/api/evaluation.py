@@ -16,7 +16,7 @@ from anasyn.api.unseen import Scored, choose_scored
 from anasyn.classifiers.classifier import Classifier
 from anasyn.data.datasets import labelled, origin_of
 from anasyn.data.images import Images, to_unit
-from anasyn.data.labels import Labels, positions_in
+from anasyn.data.labels import Labels, known_labels, positions_in
 from anasyn.data.splits import Split
 from anasyn.data.torch_datasets import TorchDataset
 from anasyn.errors import AnasynError
@@ -35,6 +35,13 @@ from anasyn.robustness.audit import Blocks, audit_names, write_audit
 from anasyn.robustness.campaign import Campaign
 from anasyn.robustness.presets import PRESETS, Preset, choose_preset
 from anasyn.robustness.results import Evaluation
+from anasyn.robustness.strangers import (
+    RejectionAttack,
+    Strangers,
+    attack_rejection,
+    rejection_certificates,
+    separation,
+)
 from anasyn.robustness.threats import Threat
 from anasyn.robustness.victim import ClassifierVictim, Victim
 from anasyn.seeds import seed_for, stream
@@ -61,6 +68,7 @@ def evaluate(
     """Measure accuracy, speed and accuracy under attack, on the module's own device.
 
     Images that an anasyn model was trained on, and their copies, are left out and counted.
+    Those of classes that it lacks are scored apart, as `unknown`.
 
     Args:
         module: One of our models, or any module or function from NCHW images in [0, 1] to logits.
@@ -70,7 +78,7 @@ def evaluate(
         groups: One per image. An image counts as seen if any of its group was.
         include_seen: Score the seen images too.
         preset: `quick`, or `thorough`, which needs the extra `attacks`.
-        limit: Evaluate a seeded random sample of this many images.
+        limit: Evaluate a seeded random sample of this many images, and as many unknown ones.
         seed: Picks the sample, and each image's own random numbers.
         batch_size: The most images that an attack gives the module at once.
         out: A folder for the results. A stopped evaluation continues from what it holds.
@@ -124,7 +132,11 @@ class Plan:
             raise AnasynError("There are no images to evaluate.")
         # A smaller limit gives the start of a larger one's sample.
         drawn = torch.randperm(len(data), generator=stream(self.seed, "sample"))
-        drawn = drawn[torch.isin(drawn, scored.indices)][: self.limit]
+        drawn, strange = drawn[torch.isin(drawn, scored.indices)], drawn[:0]
+        if isinstance(module, Classifier):
+            known = torch.from_numpy(known_labels(module.classes, data.labels[drawn.numpy()]))
+            drawn, strange = drawn[known], drawn[~known][: self.limit].sort().values
+        drawn = drawn[: self.limit]
         indices, places = drawn.sort()
         sample = data if len(indices) == len(data) else data[indices]
         with evaluating(module), repeatable(device):
@@ -145,6 +157,9 @@ class Plan:
                     campaign.run(threat, blocks, progress=self.progress).reordered(places.numpy())
                     for threat in self.threats
                 ]
+            unknown = None
+            if isinstance(victim, ClassifierVictim) and len(strange):
+                unknown = self._strangers(victim, data[strange], strange, clean["novelty"])
         pixels = sample.images
         return Evaluation(
             indices=indices.numpy(),
@@ -153,6 +168,7 @@ class Plan:
             predictions=classes[clean["answers"]],
             confidences=clean.get("confidence"),
             rejected=clean.get("rejected"),
+            novelty=clean.get("novelty"),
             searches_per_image=float(clean["searches"].mean()) if "searches" in clean else None,
             images_per_second=len(sample) / seconds,
             seen_left_out=len(data) - len(scored.indices),
@@ -161,7 +177,29 @@ class Plan:
                 victim.pipeline.nodes, classes, class_ids.numpy(), clean["answers"]
             ),
             attacks=results,
+            unknown=unknown,
         )
+
+    def _strangers(
+        self, victim: ClassifierVictim, data: Split, indices: Tensor, ordinary: NDArray[Any]
+    ) -> Strangers:
+        model, attacks = victim.model, []
+        columns = self._predict(victim, data, model.device)
+        for threat in self.threats:
+
+            def attack(images: Tensor, threat: Threat = threat) -> tuple[Tensor, Tensor]:
+                return attack_rejection(model, _flat(images, model.device), threat, self.preset)
+
+            batches = data.images.split(self.batch_size)
+            results = processes.share([partial(attack, batch) for batch in batches])
+            steps = track(batches, f"Attacking rejection, {threat}", show=self.progress)
+            parts = zip(*(next(results) for _ in steps), strict=True)
+            accepted, examples = (torch.cat(part).numpy() for part in parts)
+            proved = rejection_certificates(model, data.images, threat.norm)
+            attacks.append(RejectionAttack(threat, accepted, examples, proved))
+        labels, novelty = model.classes[columns["answers"]], columns["novelty"]
+        auroc = separation(ordinary, novelty)
+        return Strangers(indices.numpy(), data.labels, labels, novelty, auroc, attacks)
 
     def _victim(self, module: Predictor, some: Split, device: torch.device) -> Victim:
         if isinstance(module, Classifier):

@@ -28,11 +28,12 @@ class _Outputs(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         energies = self.energies(images.flatten(1)).float()
-        return *self.rejector(energies), energies
+        *verdict, novelty = self.rejector(energies, images.flatten(1))
+        return *verdict, energies, novelty
 
 
 def export(model: Classifier, path: PathLike) -> None:
-    """Write an atlas to ONNX, with its probabilities, rejection, class names and preparation."""
+    """Write an atlas to ONNX, with its probabilities, novelty, class names and preparation."""
     model = model if model.device.type == "cpu" else copy.deepcopy(model).cpu()
     if (energies := model.pipeline.exportable()) is None:
         raise AnasynError(f"Only an atlas can be exported. {model.way_to_atlas}")
@@ -73,7 +74,7 @@ def _traced(outputs: nn.Module, model: Classifier) -> Any:
                 outputs,
                 (torch.zeros(2, *model.shape),),
                 input_names=["images"],
-                output_names=["class_ids", "probabilities", "rejected", "energies"],
+                output_names=["class_ids", "probabilities", "rejected", "energies", "novelty"],
                 dynamic_shapes=({0: "N"},),
                 opset_version=18,
                 verbose=False,

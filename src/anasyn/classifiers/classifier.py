@@ -10,9 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from anasyn.classifiers.files import SavedModel
+from anasyn.classifiers.judging import recalibrated
+from anasyn.classifiers.novelty import Novelty
 from anasyn.classifiers.rejector import Rejector
 from anasyn.configs import SEARCH_SETTINGS
-from anasyn.data.images import Images, in_batches
+from anasyn.data.datasets import labelled
+from anasyn.data.images import Images, as_tensor, in_batches
+from anasyn.data.labels import Labels
+from anasyn.data.torch_datasets import TorchDataset
 from anasyn.errors import AnasynError
 from anasyn.files import PathLike, write_atomically
 from anasyn.pipelines.assembly import frozen_pipeline
@@ -28,12 +33,14 @@ class Classification:
 
     labels: NDArray[Any]
     probabilities: NDArray[Any]
-    """Nearly flat for an image that no class can redraw."""
+    """Nearly flat for a rejected image."""
     energies: NDArray[Any]
     """In units of squared pixel error. Lower is better."""
     rejected: NDArray[Any]
-    """True where even the best class redraws the image worse than it does ordinary images."""
+    """True for "none of these": where the novelty is above zero."""
     searches: NDArray[Any]
+    novelty: NDArray[Any]
+    """Higher is stranger. It compares images under one model, and not one model with another."""
 
     @property
     def confidence(self) -> NDArray[Any]:
@@ -60,7 +67,12 @@ class Classifier(nn.Module):
         self.held_out_by_position = saved.held_out_by_position
         with torch.inference_mode(False), repeatable(device):
             self.pipeline = frozen_pipeline(saved.blueprint, saved.weights, device)
-            self.rejector = Rejector(**saved.calibration).to(device)
+            score = (
+                Novelty.loaded(len(self.classes), self.shape, saved.novelty)
+                if saved.novelty
+                else None
+            )
+            self.rejector = Rejector(**saved.calibration, score=score).to(device)
         self.register_load_state_dict_post_hook(_prepare_again)  # type: ignore[no-untyped-call]
         self.eval()
 
@@ -84,11 +96,12 @@ class Classifier(nn.Module):
 
         def classify_batch(batch: Tensor) -> tuple[Tensor, ...]:
             energies, searches = self._energies(batch)
-            return *self.rejector(energies), energies, searches
+            return *self.rejector(energies, batch), energies, searches
 
         results = self._map(classify_batch, images, progress=progress)
-        class_ids, probabilities, rejected, energies, searches = results
-        return Classification(self.classes[class_ids], probabilities, energies, rejected, searches)
+        class_ids, probabilities, rejected, novelty, energies, searches = results
+        labels = self.classes[class_ids]
+        return Classification(labels, probabilities, energies, rejected, searches, novelty)
 
     def predict(self, images: Images) -> NDArray[Any]:
         """The label of each image."""
@@ -120,6 +133,45 @@ class Classifier(nn.Module):
             raise AnasynError(f"Radii are proved in {', '.join(norms)}, not {norm!r}.")
         return self._radii(prover, images)
 
+    def certify_rejection(self, images: Images) -> NDArray[Any]:
+        """For each image, an L2 radius within which every image in [0, 1] is provably rejected.
+
+        It is 0 for an image that is accepted, or that is rejected only for how odd it looks.
+        """
+        if (radii := self.pipeline.rejection_prover(self.rejector.surely_rejects)) is None:
+            raise AnasynError(f"Only an atlas proves radii. {self.way_to_atlas}")
+        return self._radii(radii, images)
+
+    def calibrate(
+        self,
+        images: Images | TorchDataset,
+        labels: Labels | None = None,
+        keep: float = 0.95,
+        unknown: Images | None = None,
+        *,
+        groups: Labels | None = None,
+        progress: bool = False,
+    ) -> Self:
+        """A copy with the same weights, which rejects all but `keep` of images like these.
+
+        Args:
+            images: New ones, as the model will meet them. Any that it was trained on are left out.
+            labels: Their classes. Images of a class that the model lacks count as unknown.
+            keep: The share of ordinary images that is not to be rejected.
+            unknown: Examples of what should be rejected. They choose the form of the score.
+            groups: One per image, as for `fit`.
+            progress: Show progress bars on stderr.
+        """
+        data, model = (
+            labelled(images, labels, self.shape, groups),
+            type(self)(self.saved(), self.device),
+        )
+        strangers = None if unknown is None else as_tensor(unknown, self.shape).cpu()
+        with torch.inference_mode(False), torch.no_grad(), repeatable(self.device):
+            rejector = recalibrated(self, data, keep, strangers, progress=progress)
+            model.rejector = rejector.to(self.device).eval()
+        return model
+
     def estimate_radius(self, images: Images) -> NDArray[Any]:
         """For each image, an *estimate* of the L2 distance to the nearest other answer.
 
@@ -150,9 +202,11 @@ class Classifier(nn.Module):
         write_atomically(Path(path), self.saved().to_bytes())
 
     def saved(self) -> SavedModel:
-        calibration = {name: float(value) for name, value in self.rejector.state_dict().items()}
-        blueprint, weights = self.pipeline.blueprint, self.pipeline.state_dict()
-        return SavedModel(blueprint, weights, calibration, self.seen, self.held_out_by_position)
+        rejector, pipeline = self.rejector, self.pipeline
+        calibration = {name: float(value) for name, value in rejector.named_buffers(recurse=False)}
+        novelty = rejector.score.state_dict() if rejector.score else {}
+        parts = pipeline.blueprint, pipeline.state_dict(), calibration, novelty
+        return SavedModel(*parts, self.seen, self.held_out_by_position)
 
     @property
     def way_to_atlas(self) -> str:
@@ -199,7 +253,7 @@ class Classifier(nn.Module):
     def _explain(self, images: Tensor, leading: int) -> list[Explanation]:
         with full_precision(flat := images.flatten(1).to(self.device)):
             evidence = self.pipeline.evidence(flat, leading)
-        verdict, explanations = self.rejector(evidence.energies), []
+        verdict, explanations = self.rejector(evidence.energies, flat), []
         pictures = evidence.pictures.unflatten(2, self.shape).cpu().numpy()
         for row, labels in enumerate(self.classes[evidence.leading.cpu().numpy()].tolist()):
             drawn = zip(labels, evidence.drawing_energies[row].tolist(), pictures[row], strict=True)

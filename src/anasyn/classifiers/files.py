@@ -1,7 +1,7 @@
 """A model's file, which docs/model-format.md describes. Nothing in it is trusted."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ from anasyn.files import encode_tensors
 from anasyn.specs import Blueprint, describe_invalid
 
 FORMAT = 3
+NOVELTY = "novelty."
 SEEN_FORMS = [(torch.uint8, (FINGERPRINT_BYTES,)), (torch.int64, ())]
 Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
 
@@ -64,6 +65,8 @@ class SavedModel:
     blueprint: Blueprint
     weights: Mapping[str, Tensor]
     calibration: Mapping[str, float]
+    novelty: Mapping[str, Tensor] = field(default_factory=dict)
+    """The tensors of that score. A model of format 1 or 2 has none until it is calibrated."""
     seen: Tensor | None = None
     held_out_by_position: bool = False
     """True for a model of format 1 or 2, whose held-out quarter was drawn in another way."""
@@ -81,7 +84,8 @@ class SavedModel:
             "calibration": self.calibration,
             "held_out_by_position": self.held_out_by_position,
         }
-        tensors = {name: _smallest(weight) for name, weight in self.weights.items()}
+        weights = {**self.weights, **{NOVELTY + k: v for k, v in self.novelty.items()}}
+        tensors = {name: _smallest(weight) for name, weight in weights.items()}
         seen = {} if self.seen is None else {"seen": self.seen}
         return encode_tensors("model", header, tensors | seen)
 
@@ -108,7 +112,10 @@ class SavedModel:
         _require(seen_fits, "its fingerprints have the wrong form")
         config, shape = kind(**header.config), Shape(**dict(header.shape))
         blueprint = Blueprint(config, header.constants, classes, shape)
-        return cls(blueprint, weights, dict(header.calibration), seen, header.held_out_by_position)
+        names = [name for name in weights if name.startswith(NOVELTY)]
+        novelty = {name.removeprefix(NOVELTY): weights.pop(name) for name in names}
+        calibration = dict(header.calibration)
+        return cls(blueprint, weights, calibration, novelty, seen, header.held_out_by_position)
 
 
 def _checked_classes(classes: _Classes) -> NDArray[Any]:

@@ -12,7 +12,7 @@ from cyclopts import App, CycloptsError
 
 import anasyn
 from anasyn.cli.learning import compare, splits, train
-from anasyn.cli.using import evaluate, explain, export, predict
+from anasyn.cli.using import calibrate, evaluate, explain, export, predict
 from anasyn.errors import AnasynError
 
 app = App(
@@ -21,7 +21,10 @@ app = App(
     result_action="return_none",
     suppress_keyboard_interrupt=False,
 )
-COMMANDS: list[Callable[..., None]] = [train, predict, explain, evaluate, compare, splits, export]
+COMMANDS: list[Callable[..., None]] = [
+    *(train, predict, explain, evaluate, calibrate),
+    *(compare, splits, export),
+]
 for place, command in enumerate(COMMANDS):
     app.command(command, sort_key=place)
 

@@ -24,6 +24,8 @@ from anasyn.errors import AnasynError
 from anasyn.guard import guarding
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from anasyn.data.sources import Reading
     from anasyn.data.splits import Origin, Split
 
@@ -86,9 +88,7 @@ def explain(
         out: The picture to write: png, jpg, pdf or svg.
         leading: The number of classes whose reconstructions are shown.
     """
-    import numpy as np
-
-    from anasyn.api.prediction import list_pictures, looks_inverted
+    from anasyn.api.prediction import list_pictures
     from anasyn.data.images import read_all, to_unit
     from anasyn.progress import notify, printable
     from anasyn.report.explanations import check_count, verdict
@@ -105,9 +105,8 @@ def explain(
     anasyn.plot_explanations(explanations, out, [file.name for file in files])
     for file, explanation in zip(files, explanations, strict=True):
         print(printable(f"{file}: {verdict(explanation)}"))
-    energies = np.array([explanation.reconstructions[0].energy for explanation in explanations])
-    rejected = np.array([explanation.rejected for explanation in explanations])
-    _mention_inversion(looks_inverted(classifier, pixels, energies, rejected).sum(), invert)
+    if rows := [row for row, explanation in enumerate(explanations) if explanation.rejected]:
+        _mention_inversion(_count_inverted(classifier, pixels[rows]), invert)
     notify(f"Wrote {out}.")
 
 
@@ -129,6 +128,8 @@ def evaluate(
 ) -> None:
     """Measure accuracy, speed and robustness on the images that the model has not seen.
 
+    Images of classes that the model lacks are scored apart, on how many of them it rejects.
+
     Args:
         attack: A norm and a radius: l2:1.5, linf:8/255, l1:10, l0:12. May be repeated.
         preset: thorough adds AutoAttack and foolbox, and needs the extra `attacks`.
@@ -136,9 +137,9 @@ def evaluate(
         out: A folder for outcomes, examples and pictures. With it, a stopped run continues.
         seed: Seeds the sample and the attacks.
     """
-    from anasyn.api.prediction import looks_inverted
     from anasyn.data.datasets import with_origin
     from anasyn.data.images import to_unit
+    from anasyn.data.labels import known_labels
     from anasyn.files import OutputFolder
     from anasyn.progress import notify
     from anasyn.report.plots import plot_names
@@ -150,7 +151,8 @@ def evaluate(
         classifier = load_model(model, device, search)
         test, origin = _test_images(classifier, data, reading := start_reading(labelling))
     if out:
-        pictures = plot_names(threats, tree=bool(classifier.pipeline.nodes))
+        strangers = not known_labels(classifier.classes, test.labels).all()
+        pictures = plot_names(threats, tree=bool(classifier.pipeline.nodes), unknown=strangers)
         OutputFolder(out, *audit_names(threats), *pictures)
     images = with_origin(1 - to_unit(test.images) if invert else test.images, origin)
     evaluation = anasyn.evaluate(
@@ -172,9 +174,45 @@ def evaluate(
     else:
         print_evaluation(evaluation.summary())
     if evaluation.summary()["rejected"] > 0.5:
-        result = classifier.classify(some := to_unit(images[:100]))
-        inverted = looks_inverted(classifier, some, result.energies.min(axis=1), result.rejected)
-        _mention_inversion(inverted.sum(), invert)
+        _mention_inversion(_count_inverted(classifier, to_unit(images[:100])), invert)
+
+
+def calibrate(
+    model: Model,
+    data: Data,
+    /,
+    *,
+    out: Path,
+    keep: float = 0.95,
+    unknown: Path | None = None,
+    seed: NoSeed = 0,
+    device: Device = "auto",
+    labelling: Labelling | None = None,
+) -> None:
+    """Set what a model rejects as "none of these", from new images. No weight changes.
+
+    Args:
+        out: The model file to write.
+        keep: The share of ordinary images that is not to be rejected.
+        unknown: A folder of pictures that should be rejected.
+    """
+    from anasyn.api.prediction import list_pictures
+    from anasyn.data.images import read_all
+    from anasyn.progress import notify
+    from anasyn.report.summaries import describe_calibration
+
+    with writing(out, is_model=True):
+        before = load_model(model, device)
+        test, origin = _test_images(before, data, reading := start_reading(labelling))
+        strangers = read_all(list_pictures([unknown]), before.shape) if unknown else None
+    after = before.calibrate(
+        test.images, test.labels, keep, strangers, groups=test.groups, progress=True
+    )
+    after.save(out)
+    if origin != "held out":
+        reading.notes.append("It was calibrated on the test split, so test it on other images.")
+    notify(*dict.fromkeys(reading.notes), *describe_calibration(before, after, test, strangers))
+    notify(f"Saved {out}.")
 
 
 def export(model: Model, /, *, out: Path) -> None:
@@ -212,6 +250,12 @@ def _test_images(
         "that train holds out were scored."
     )
     return test, "test split"
+
+
+def _count_inverted(model: "anasyn.Classifier", images: "Tensor") -> int:
+    from anasyn.api.prediction import looks_inverted
+
+    return int(looks_inverted(model, images, model.classify(images)).sum())
 
 
 def _mention_inversion(count: int, inverted: bool) -> None:

@@ -1,5 +1,6 @@
 """Labels of any one type, and their positions among a model's classes."""
 
+import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -16,6 +17,8 @@ Labels = Tensor | NDArray[Any] | Sequence[Any]
 
 MAX_CLASSES = 50_000
 """Training keeps a table of classes against groups. More are nearly always a column of ids."""
+MIN_LIKENESS = 0.83
+"""By difflib's ratio. One wrong letter in six is a slip, but horse is not house."""
 
 
 def as_labels(labels: Labels, count: int) -> NDArray[Any]:
@@ -102,6 +105,42 @@ def positions_by_name(classes: NDArray[Any]) -> dict[Any, int]:
 def some_of(labels: NDArray[Any]) -> str:
     """The first few, for a message."""
     return ", ".join(map(repr, labels[:10].tolist())) + ", ..." * (len(labels) > 10)
+
+
+def known_labels(classes: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which labels are among `classes`. It is an error if none is, or if one is nearly."""
+    position = positions_by_name(classes)
+    known = np.array([y in position or str(y) in position for y in labels.tolist()], dtype=bool)
+    if len(labels) and not known.any():
+        positions_in(classes, labels)
+    names = [str(name) for name in classes.tolist()]
+    for label in np.unique(labels[~known]).tolist():
+        if (meant := _misspelled(str(label), names)) is not None:
+            raise AnasynError(
+                f"The label {label!r} is not one of the model's classes, but is nearly {meant!r}. "
+                "Spell it as the model does, or name it more clearly apart."
+            )
+    return known
+
+
+def _misspelled(label: str, names: list[str]) -> str | None:
+    """The name of which `label` is another spelling, a plural or a slip, if there is one."""
+
+    def slips(key: str, others: Iterable[str]) -> list[str]:
+        numbers = re.findall(r"\d+", key)  # speed_30 is no slip for speed_50
+        alike = (other for other in others if re.findall(r"\d+", other) == numbers)
+        return difflib.get_close_matches(key, alike, n=1, cutoff=MIN_LIKENESS)
+
+    key, by_key = _spelling_key(label), {_spelling_key(name): name for name in names}
+    if key in by_key:
+        return by_key[key] if max(len(label), len(by_key[key])) > 1 else None
+    plurals = (key + "s", key + "es", key.removesuffix("s"), key.removesuffix("es"))
+    if len(key) > 2 and (found := [other for other in plurals if other in by_key]):
+        return by_key[found[0]]
+    # Where the classes' own names are as alike, such as gesture_a and gesture_b, so is a new one.
+    if (found := slips(key, by_key)) and not slips(found[0], by_key.keys() - {found[0]}):
+        return by_key[found[0]]
+    return None
 
 
 def positions_in(classes: NDArray[Any], labels: NDArray[Any]) -> Tensor:

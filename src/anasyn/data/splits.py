@@ -1,5 +1,6 @@
 """Labelled images, and a fair way to hold some of them out."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -80,6 +81,26 @@ class Split:
         """
         if len(self) == 0:
             return torch.arange(0), torch.arange(0)
+        units, order = self._draw_lots(seed, keys, progress)
+        sizes = np.bincount(units)
+
+        def lowest_lots(queue: NDArray[Any]) -> NDArray[Any]:
+            count = (sizes[queue].cumsum() <= round(share * sizes[queue].sum())).sum()
+            return queue[: min(max(1, count), len(queue) - 1)]
+
+        return self.hold_out_units(units, order, lowest_lots)
+
+    def folds(self, count: int, seed: int) -> list[tuple[Tensor, Tensor]]:
+        """Up to `count` splits as by `hold_out`, of which no two hold out the same image."""
+        units, order = self._draw_lots(seed, None, False)
+        picks = (operator.itemgetter(slice(first, None, count)) for first in range(count))
+        splits = (self.hold_out_units(units, order, pick) for pick in picks)
+        return [(kept, held) for kept, held in splits if len(held)]
+
+    def _draw_lots(
+        self, seed: int, keys: Tensor | None, progress: bool
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Each image's unit; and one image of each unit, the lowest lot first."""
         units = self.units(link_copies(self.images, progress=progress))
         if self.groups is not None:
             names = self.groups
@@ -88,13 +109,7 @@ class Split:
         by_name = names.argsort(kind="stable")
         members = by_name[np.unique(units[by_name], return_index=True)[1]]  # one of each unit
         lots = [seed_for(seed, "hold out", str(name)) for name in names[members].tolist()]
-        order, sizes = members[np.argsort(lots, kind="stable")], np.bincount(units)
-
-        def lowest_lots(queue: NDArray[Any]) -> NDArray[Any]:
-            count = (sizes[queue].cumsum() <= round(share * sizes[queue].sum())).sum()
-            return queue[: min(max(1, count), len(queue) - 1)]
-
-        return self.hold_out_units(units, order, lowest_lots)
+        return units, members[np.argsort(lots, kind="stable")]
 
     def hold_out_units(
         self, units: NDArray[Any], order: NDArray[Any], pick: Callable[[NDArray[Any]], NDArray[Any]]

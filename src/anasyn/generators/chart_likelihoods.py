@@ -34,6 +34,24 @@ class ChartLikelihood(nn.Module):
         """Add to the charts' scores (images, classes) the part that all classes share."""
         return scores + lens.squared_lengths(images, points)[:, None]
 
+    def energy_bounds(
+        self,
+        energies: Tensor,
+        offsets: Tensor,
+        radii: Tensor,
+        lengths: Tensor,
+        shortest: Tensor,
+        doubts: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        """The least and the most that the charts' energies can be, within `radii` of each image.
+
+        Its point is `lengths` long, no point in the ball is computed as shorter than `shortest`,
+        and rounding moves a score by at most `doubts`. docs/atlas.md has the proof.
+        """
+        roots = (energies - offsets).clamp(min=0).sqrt()
+        low, high = (roots - radii).clamp(min=0).square(), (roots + radii).square()
+        return low + offsets - doubts, high + offsets + doubts
+
     def subspace(self, sample: Tensor, principal_axes: Axes) -> tuple[Tensor, Tensor]:
         """A point (pixels,) and orthonormal axes (pixels, dimensions) for a sample of images."""
         mean = sample.mean(0)
@@ -70,6 +88,23 @@ class RelativeChartLikelihood(ChartLikelihood):
 
     def energies(self, scores: Tensor, images: Tensor, points: Tensor, lens: Lens) -> Tensor:
         return self.gain.length**2 * (1 + scores / (dot(points, points)[:, None] + self.floor))
+
+    def energy_bounds(
+        self,
+        energies: Tensor,
+        offsets: Tensor,
+        radii: Tensor,
+        lengths: Tensor,
+        shortest: Tensor,
+        doubts: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        sines, scale = radii / (lengths.square() + self.floor).sqrt(), self.gain.length
+        chords = (2 * (sines.clamp(max=1).asin() / 2).sin()).where(sines < 1, 2)
+        doubts = 2 * scale**2 * doubts / (shortest.square() + self.floor)
+        low, high = super().energy_bounds(
+            energies, offsets, scale * chords, lengths, shortest, 0 * doubts
+        )
+        return low - doubts, high.clamp(max=scale**2) + doubts
 
     def subspace(self, sample: Tensor, principal_axes: Axes) -> tuple[Tensor, Tensor]:
         """Targets only *choose* the axes, which are then blind to all that is free."""

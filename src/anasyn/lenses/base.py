@@ -22,6 +22,11 @@ class Lens(nn.Module):
         raise NotImplementedError
 
     @property
+    def error_growth(self) -> float:
+        """How fast the bound of `with_errors` can grow as an image moves."""
+        raise NotImplementedError
+
+    @property
     def matrix(self) -> Tensor | None:
         """(pixels, dimensions), by which a change to an image moves its point, if there is one."""
         return None

@@ -32,9 +32,13 @@ class Subspace(Lens):
         return lens
 
     def with_errors(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        (pixels, dimensions), centred = self.axes.shape, images - self.mean
-        growth = sum_error(pixels) * math.sqrt(dimensions)
-        return centred @ self.axes, growth * centred.detach().norm(dim=1)
+        centred = images - self.mean
+        return centred @ self.axes, self.error_growth * centred.detach().norm(dim=1)
+
+    @property
+    def error_growth(self) -> float:
+        pixels, dimensions = self.axes.shape
+        return sum_error(pixels) * math.sqrt(dimensions)
 
     @property
     def matrix(self) -> Tensor:

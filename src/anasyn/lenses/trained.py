@@ -85,6 +85,10 @@ class TrainedLens(Lens):
         return stage @ self.axes.T, errors + in_colour
 
     @property
+    def error_growth(self) -> float:
+        return sum(self.error_factors)
+
+    @property
     def matrix(self) -> Tensor | None:
         if self.convolutions:
             return None

@@ -2,6 +2,8 @@
 
 import copy
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 import torch
@@ -17,6 +19,7 @@ from anasyn.pipelines.base import Energies, Evidence, Pipeline, Radii
 from anasyn.pipelines.drawing import descend_in_pixels
 from anasyn.pipelines.explanations import Samples
 from anasyn.proofs.prover import NORMS, Prover
+from anasyn.proofs.rejection import rejection_radii
 from anasyn.seeds import stream
 from anasyn.specs import Blueprint, ChartsSpec, LensSpec
 
@@ -74,7 +77,7 @@ class AtlasPipeline(Pipeline, Generic[AnyLens]):
         scores = quick.charts.class_scores(points)
         energies = self.likelihood.energies(scores, images, points, quick.lens)
         margins = scores.detach().topk(2, largest=False).values.diff()[:, 0]
-        trusted = margins > self.proofs.float32_doubt(points.detach(), errors)
+        trusted = margins > self.proofs.float32_doubt(points.detach().norm(dim=1), errors)
         if len(close := (~trusted).nonzero()[:, 0]):
             energies = energies.index_copy(0, close, exact(images[close]).float())
         return Energies(energies, searches)
@@ -96,6 +99,9 @@ class AtlasPipeline(Pipeline, Generic[AnyLens]):
 
     def prover(self, norm: str) -> Radii:
         return lambda images: self.proofs.radii(images, norm)
+
+    def rejection_prover(self, surely_rejects: Callable[[Tensor, Tensor], Tensor]) -> Radii:
+        return partial(rejection_radii, self.proofs, self.likelihood, surely_rejects)
 
     def _apply(self, *arguments: Any, **options: Any) -> Self:
         """The solved copies follow the weights to another device."""

@@ -107,6 +107,10 @@ class Pipeline(nn.Module):
     def prover(self, norm: str) -> Radii | None:
         return None
 
+    def rejection_prover(self, surely_rejects: Callable[[Tensor, Tensor], Tensor]) -> Radii | None:
+        """`surely_rejects` says which images are rejected, given bounds on their energies."""
+        return None
+
     def radius_estimator(self) -> Radii | None:
         return None
 

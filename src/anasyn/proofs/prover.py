@@ -35,10 +35,10 @@ class Prover:
         at_once = min(self.charts.points_at_once // 2, max(16, 200_000 // self.pixels))
         return torch.cat([self._radii(part, norm) for part in images.double().split(at_once)])
 
-    def float32_doubt(self, points: Tensor, errors: Tensor) -> Tensor:
-        """The margin that float32 could get wrong, for points that are off by at most `errors`."""
+    def float32_doubt(self, lengths: Tensor, errors: Tensor) -> Tensor:
+        """The margin that float32 could get wrong, for points so long and at most so far off."""
         _, rank, dimensions = self.charts.frames.shape
-        lengths = points.norm(dim=1) + errors
+        lengths = lengths + errors
         moved: Tensor = 2 * (lengths + self.farthest_centre) * errors
         summed = sum_error(dimensions + rank) * 2 * (math.sqrt(rank) + 2) * self._scale(lengths)
         return 2.1 * (moved + summed) + self._slack(lengths)

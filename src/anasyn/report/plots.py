@@ -1,37 +1,41 @@
 """Pictures of an evaluation."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from anasyn.data.images import to_unit
 from anasyn.files import OutputFolder, PathLike
 from anasyn.report.figures import encoded, shortened, show
 from anasyn.report.trees import draw_node_accuracies
 from anasyn.robustness.results import Evaluation, Robustness
+from anasyn.robustness.strangers import Strangers
 from anasyn.robustness.threats import Threat
 
 EXAMPLES = 10
 
 
 def plot_evaluation(evaluation: Evaluation, folder: PathLike) -> None:
-    """Write each threat's curve and some of its examples, and for a tree its nodes' accuracies."""
+    """Write each threat's curve and examples, a tree's accuracies, and unknown images' novelty."""
     figures = [draw_node_accuracies(evaluation.nodes)] if evaluation.nodes else []
+    if evaluation.unknown and evaluation.novelty is not None:
+        figures.append(_novelty(evaluation.novelty, evaluation.unknown))
     for attack in evaluation.attacks:
         figures += [draw_curves({"model": attack}), _examples(evaluation, attack)]
-    names = plot_names(
-        [attack.threat for attack in evaluation.attacks], tree=bool(evaluation.nodes)
-    )
+    threats = [attack.threat for attack in evaluation.attacks]
+    names = plot_names(threats, tree=bool(evaluation.nodes), unknown=bool(evaluation.unknown))
     output = OutputFolder(folder, *names)
     for name, figure in zip(names, figures, strict=True):
         output.write(name, encoded(figure))
 
 
-def plot_names(threats: Sequence[Threat], *, tree: bool) -> list[str]:
+def plot_names(threats: Sequence[Threat], *, tree: bool, unknown: bool) -> list[str]:
     pictures = [f"{t.file_stem}-{kind}.png" for t in threats for kind in ("curve", "examples")]
-    return ["tree.png"] * tree + pictures
+    return ["tree.png"] * tree + ["novelty.png"] * unknown + pictures
 
 
 def draw_curves(attacks: Mapping[str, Robustness]) -> Figure:
@@ -57,6 +61,23 @@ def draw_curves(attacks: Mapping[str, Robustness]) -> Figure:
     axes.set(xlim=(0, end), ylim=(0, 101), xlabel=f"{first.threat.norm} radius")
     axes.set_ylabel(f"accuracy on {len(first.distances):,} images (%), with 95% interval")
     axes.grid(alpha=0.3)
+    axes.legend(fontsize=8)
+    return figure
+
+
+def _novelty(known: NDArray[Any], unknown: Strangers) -> Figure:
+    """The most extreme scores are drawn in the end bars."""
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes, ends = figure.subplots(), np.quantile(np.append(known, unknown.novelty), [0.005, 0.98])
+    edges = np.linspace(min(ends[0], -1), max(ends[1], 1), 50)
+    for kind, scores in {"known": known, "unknown": unknown.novelty}.items():
+        label = f"{len(scores):,} of {kind} classes: {(scores > 0).mean():.1%} rejected"
+        shares = np.full(len(scores), 100 / len(scores))
+        axes.hist(
+            scores.clip(*edges[[0, -1]]), edges.tolist(), weights=shares, alpha=0.6, label=label
+        )
+    axes.axvline(0, color="black", linestyle="--", linewidth=1, label="rejected from here")
+    axes.set(xlabel="novelty", ylabel="images (%)", title=f"AUROC {unknown.auroc:.3f}")
     axes.legend(fontsize=8)
     return figure
 

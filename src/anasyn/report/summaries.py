@@ -3,15 +3,16 @@
 from collections import Counter
 
 import numpy as np
+from torch import Tensor
 
 from anasyn.api.evaluation import Plan
 from anasyn.api.unseen import choose_scored
 from anasyn.classifiers.classifier import Classifier
 from anasyn.configs import Config, as_flags
 from anasyn.data.datasets import Dataset, origin_of
-from anasyn.data.labels import positions_by_name
+from anasyn.data.labels import known_labels, positions_by_name
 from anasyn.data.sources import Reading, counted, first_few
-from anasyn.data.splits import indices_of
+from anasyn.data.splits import Split, indices_of
 from anasyn.report.text import format_share
 from anasyn.robustness.audit import Blocks
 
@@ -67,3 +68,22 @@ def describe_model(model: Classifier, asked: Config, data: Dataset) -> list[str]
         verb = "leaves out" if summary["seen_left_out"] else "includes"
         accuracy += f" It {verb} {counted(copies, 'test image')} with a copy in training."
     return [*lines, accuracy]
+
+
+def describe_calibration(
+    before: Classifier, after: Classifier, data: Split, unknown: Tensor | None
+) -> list[str]:
+    """What each rejects, of an even sample of each kind of image that was given."""
+    known = known_labels(before.classes, data.labels)
+    unseen = choose_scored(before, data, None, include_seen=False, progress=False).indices
+    kinds = {
+        "new images of its classes": data.images[unseen[known[unseen.numpy()]]],
+        "images of classes that it lacks": data.images[indices_of(~known)],
+        "unknown images": data.images[:0] if unknown is None else unknown,
+    }
+    lines = []
+    for kind, images in kinds.items():
+        if len(sample := images[:: 1 + len(images) // (4 * MIN_SCORED)]):
+            old, new = (model.classify(sample).rejected.mean() for model in (before, after))
+            lines.append(f"Of {len(sample):,} {kind}, it rejected {old:.1%}, and now {new:.1%}.")
+    return lines

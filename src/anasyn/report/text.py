@@ -21,6 +21,7 @@ MAX_NAMES = 12
 def print_predictions(records: Sequence[Record]) -> None:
     """Aligned by hand: rich would take a minute over 100,000 rows."""
     forms = {"file": "{}", "label": "{}", "confidence": "{:.1%}", "rejected": "{}", "radius": "{}"}
+    forms["novelty"] = "{:.2f}"
     names = [name for name in forms if name in records[0]]
     lines = [names, *([printable(forms[n].format(record[n])) for n in names] for record in records)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
@@ -72,6 +73,8 @@ def print_evaluation(summary: Record) -> None:
         f"rejected as none of the classes: {summary['rejected']:.2%}; "
         f"calibration error: {summary['calibration_error']:.2%}"
     )
+    if summary["unknown"]:
+        _print_unknown(summary["unknown"])
     if "nodes" in summary:
         print("\nEach node's accuracy, on the images that its parent got right:")
         print_tree([(node["left"], node["right"], _node(node)) for node in summary["nodes"]])
@@ -96,6 +99,17 @@ def print_evaluation(summary: Record) -> None:
             print(f"  {verdict}: {check['count']} of {check['images']} {check['description']}")
         if any(check["flagged"] for check in attack["checks"]):
             print("  The true robust accuracy may be lower. Try --preset thorough.")
+
+
+def _print_unknown(unknown: Record) -> None:
+    names = first_few(unknown["classes"], MAX_NAMES)
+    print(printable(f"\nclasses that the model lacks, left out of the accuracy: {names}"))
+    print(f"  rejected: {format_share(unknown['caught'], unknown)}")
+    print(f"  AUROC of the novelty, against the known classes: {unknown['auroc']:.3f}")
+    for attack in unknown["attacks"]:
+        print(f"  accepted under {_threat(attack)}: {format_share(attack['accepted'], attack)}")
+        if attack["proved_rejected"] is not None:
+            print(f"    proved to stay rejected: {attack['proved_rejected']:.2%}")
 
 
 def comparison_rows(summaries: Sequence[Record]) -> list[dict[str, str]]:

@@ -49,11 +49,23 @@ def audit_names(threats: Sequence[Threat]) -> list[str]:
 
 def write_audit(evaluation: Evaluation, folder: OutputFolder) -> None:
     sample = {name: getattr(evaluation, name) for name in ("indices", "labels", "predictions")}
-    contents = [json.dumps(evaluation.summary(), indent=2).encode(), _npz(sample)]
-    contents += [_npz(sample | a.arrays() | {"robust": a.robust}) for a in evaluation.attacks]
+    scores = {} if evaluation.novelty is None else {"novelty": evaluation.novelty}
+    unknown = _unknown_arrays(evaluation.unknown)
+    contents = [
+        json.dumps(evaluation.summary(), indent=2).encode(),
+        _npz(sample | scores | unknown),
+    ]
+    for number, attack in enumerate(evaluation.attacks):
+        unknown = _unknown_arrays(evaluation.unknown and evaluation.unknown.attacks[number])
+        contents.append(_npz(sample | attack.arrays() | {"robust": attack.robust} | unknown))
     names = audit_names([attack.threat for attack in evaluation.attacks])
     for name, content in zip(names, contents, strict=True):
         folder.write(name, content)
+
+
+def _unknown_arrays(results: object) -> dict[str, Any]:
+    fields = vars(results) if results else {}
+    return {f"unknown_{k}": value for k, value in fields.items() if isinstance(value, np.ndarray)}
 
 
 def _npz(arrays: dict[str, Any]) -> bytes:

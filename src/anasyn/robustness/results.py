@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from anasyn.robustness.accuracy import NodeAccuracy, calibration_error, wilson_interval
 from anasyn.robustness.checks import Check
+from anasyn.robustness.strangers import Strangers
 from anasyn.robustness.threats import Threat
 
 CURVE_POINTS = 21
@@ -112,8 +113,9 @@ class Evaluation:
     labels: NDArray[Any]
     predictions: NDArray[Any]
     confidences: NDArray[Any] | None
-    """None, like the next two, for a module that is not an anasyn classifier."""
+    """None, like the next three, for a module that is not an anasyn classifier."""
     rejected: NDArray[Any] | None
+    novelty: NDArray[Any] | None
     searches_per_image: float | None
     images_per_second: float
     seen_left_out: int
@@ -123,6 +125,8 @@ class Evaluation:
     nodes: list[NodeAccuracy]
     """A tree's, depth by depth."""
     attacks: list[Robustness]
+    unknown: Strangers | None = None
+    """The images of classes that the model lacks, which no other field counts."""
 
     @property
     def accuracy(self) -> float:
@@ -148,4 +152,5 @@ class Evaluation:
             "searches_per_image": self.searches_per_image,
             "images_per_second": self.images_per_second,
             "attacks": [attack.summary() for attack in self.attacks],
+            "unknown": self.unknown and self.unknown.summary(),
         } | ({"nodes": [asdict(node) for node in self.nodes]} if self.nodes else {})

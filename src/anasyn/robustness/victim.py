@@ -91,7 +91,8 @@ class ClassifierVictim(Victim):
 
     def classify(self, images: Tensor) -> dict[str, NDArray[Any]]:
         result = self.model.classify(images.unflatten(1, self.shape))
-        columns = {name: getattr(result, name) for name in ("confidence", "rejected", "searches")}
+        names = "confidence", "rejected", "novelty", "searches"
+        columns = {name: getattr(result, name) for name in names}
         return columns | {"answers": result.energies.argmin(axis=1)}
 
     def identity(self) -> str:

@@ -1,41 +1,76 @@
 """Set a trained model's rejector, and binary ABS's scales, from held-out images."""
 
+import math
+from dataclasses import replace
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from anasyn.classifiers.calibration import KEPT_SHARE, Judged, balanced_weights, fit_rejector
 from anasyn.classifiers.classifier import Classifier
-from anasyn.classifiers.rejector import ENOUGH_IMAGES, Rejector, balanced_weights
+from anasyn.classifiers.judging import judged, score_for
+from anasyn.classifiers.novelty import Novelty
+from anasyn.progress import track
 from anasyn.seeds import stream
+from anasyn.training.methods import METHODS
 from anasyn.training.run import Run
 
 SHORTLIST = 12
 """Classes that rank lower than this in the bank hold no probability worth a search."""
 SCALE_PRIOR = 200.0
 """Keeps binary ABS's log scales near 0 when there are few images to set them from."""
+FOLDS = 3
+"""Each trains for that share of the updates, so cross-validation doubles the training at most."""
+MIN_FOLD_UPDATES = 50
+"""A shorter run says nothing of a full one."""
+ENOUGH_HELD_OUT = 300
+"""The threshold then rests on three images."""
+RARE_HELD_OUT, RARE_SHARE = 5, 0.25
+"""A class is rare if it has fewer held-out images than this, and this share of the mean size."""
 
 
 def calibrate(model: Classifier, run: Run) -> None:
-    judge = model
-    if len(run.classes) > SHORTLIST and getattr(model.config, "shortlist", None) == "all":
-        judge = model.with_search(shortlist=SHORTLIST)
-    images, class_ids = run.validation
-    samples = [images[:]]
-    if len(images) < ENOUGH_IMAGES:  # a few can all be easy, so training images keep the bar up
-        order = torch.randperm(len(run.train.images), generator=stream(run.seed, "threshold"))
-        samples.append(run.train.images[order[:ENOUGH_IMAGES]])
-    results = (judge.classify(some, progress=run.progress) for some in samples)
-    held, *others = (torch.tensor(result.energies) for result in results)
-
-    def fitted(scales: Tensor | float) -> Rejector:
-        scaled, limit = (some * scales for some in others), model.pipeline.max_threshold
-        return Rejector.fit(held * scales, class_ids, *scaled, max_threshold=limit)
-
-    rejector = fitted(1.0)
     if (scales := model.pipeline.fitted_scales) is not None:
-        scales.copy_(_scales(-rejector.logits(held.double()), class_ids))
-        rejector = fitted(scales.cpu())
+        held = _held_out(model, run)[1]
+        temperature = fit_rejector(Novelty(len(run.classes), run.shape), held).temperature
+        scales.copy_(_scales(held.energies.double() / temperature, held.class_ids))
+    score, held = _held_out(model, run)
+    folds, also_kept = _cross_validated(model, run, scales), None
+    if not folds and len(held.energies) < 1 / (1 - KEPT_SHARE):  # a few can all be easy
+        rows = torch.randperm(len(run.train.images), generator=stream(run.seed, "threshold"))
+        rows = rows[: round(1 / (1 - KEPT_SHARE))]
+        also_kept = judged(_quick(model), score, run.train.images[rows], run.train.class_ids[rows])
+    limit = model.pipeline.max_threshold
+    rejector = fit_rejector(score, held, folds=folds, also_kept=also_kept, max_threshold=limit)
     model.rejector = rejector.to(model.device).eval()
+
+
+def _held_out(model: Classifier, run: Run) -> tuple[Novelty, Judged]:
+    score, (images, class_ids) = score_for(*run.train, len(run.classes)), run.validation
+    return score, judged(_quick(model), score, images[:], class_ids, run.progress)
+
+
+def _quick(model: Classifier) -> Classifier:
+    is_slow = len(model.classes) > SHORTLIST and getattr(model.config, "shortlist", None) == "all"
+    return model.with_search(shortlist=SHORTLIST) if is_slow else model
+
+
+def _cross_validated(model: Classifier, run: Run, scales: Tensor | None) -> list[Judged]:
+    """Every image, as judged by a briefly trained model, if the held-out ones are too few."""
+    sizes = run.train.class_ids.bincount()
+    held = run.validation.class_ids.bincount(minlength=len(sizes))
+    rare = (held < RARE_HELD_OUT) & (sizes < RARE_SHARE * run.images_per_class)
+    updates = math.ceil(vars(model.config)["updates"] / FOLDS)
+    if (held.sum() >= ENOUGH_HELD_OUT and not rare.any()) or 0 < updates < MIN_FOLD_UPDATES:
+        return []
+    config, results = replace(model.config, **{"updates": updates}), []
+    for fold in track(run.folds(FOLDS), "Cross-validating", show=run.progress):
+        brief = Classifier(METHODS[type(config)](config, fold), run.device)
+        if (own_scales := brief.pipeline.fitted_scales) is not None and scales is not None:
+            own_scales.copy_(scales)
+        results.append(_held_out(brief, fold)[1])
+    return results
 
 
 def _scales(energies: Tensor, class_ids: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ SUBSPACE_IMAGES = 10_000
 """More hardly move the principal axes."""
 IMAGES_PER_TANGENT = 4
 """A class with fewer gets augmented copies, whose tangents are then small turns and shifts."""
-SHARPER = {"blur": 0.06, "window": 0.2}
+SHARPER: dict[str, Any] = {"blur": 0.06, "window": 0.2}
 """Charts cannot shift a drawing as a warp does, and do better on finer and more central detail."""
 KMEANS_ROUNDS = 10
 """Training moves the charts anyway, so rough clusters will do."""

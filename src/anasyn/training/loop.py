@@ -72,8 +72,8 @@ def optimise(
             loss.backward()
             processes.average([w.grad for w in network.parameters() if w.grad is not None])
             optimiser.step()
-            for weight, factor in muon_weights:
-                _muon_step(weight, optimiser.state[weight]["exp_avg"], factor * rate)
+            for matrix, factor in muon_weights:
+                _muon_step(matrix, optimiser.state[matrix]["exp_avg"], factor * rate)
         processes.copy_from_main(network.state_dict().values())  # batch norms drift apart
         _check_health(network, loss, update, learning_rate)
         if checkpoint:

@@ -18,7 +18,6 @@ from anasyn.data.labels import find_classes
 from anasyn.data.splits import Split
 from anasyn.errors import AnasynError
 from anasyn.grouping.groups import Grouping
-from anasyn.seeds import seed_for
 from anasyn.tensors import digest
 from anasyn.training.batches import Sampler
 from anasyn.training.checkpoints import Checkpoint
@@ -89,16 +88,14 @@ class Run:
         saved = Checkpoint(checkpoint, data.digest(), settings) if checkpoint else None
         return cls(data, classes, train, validation, seed, device, saved, progress, start)
 
-    def folds(self, least: int) -> list[Self]:
-        """Quiet runs for trials, with about `least` validation images in all, or more."""
-        quiet = replace(self, checkpoint=None, progress=False, is_trial=True)
-        if len(self.validation.images) >= 4 * least:
-            return [quiet]
-        class_ids = find_classes(self.data.labels)[1]
-        count = min(4, math.ceil(4 * least / len(self.data)))
-        splits = (self.data.hold_out(0.25, seed_for(self.seed, "fold", n)) for n in range(count))
+    def folds(self, count: int) -> list[Self]:
+        """Trials that each hold out another part of the data. Too few images make fewer."""
+        class_ids, splits = find_classes(self.data.labels)[1], self.data.folds(count, self.seed)
         parts = (_examples(self.data, class_ids, *split) for split in splits)
-        return [replace(quiet, train=train, validation=held) for train, held in parts]
+        return [replace(self.as_trial(), train=train, validation=held) for train, held in parts]
+
+    def as_trial(self) -> Self:
+        return replace(self, checkpoint=None, progress=False, is_trial=True)
 
     def sampler(self, grouping: Grouping, images_at_once: int = 240) -> Sampler:
         return Sampler(

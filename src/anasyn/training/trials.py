@@ -24,7 +24,7 @@ from anasyn.training.run import Examples, Run
 TRIAL_UPDATES, TRIAL_SHARE = 300, 1 / 15
 """A trial has this many updates or, if that is more, this share of the final run's."""
 MIN_JUDGED = 100
-"""With fewer held-out images, a trial is repeated on other splits."""
+"""A small set has a quarter held out of each trial, and further quarters up to this many."""
 TOLERANCE = 0.01
 """Of accuracy, which may be given up for wider proofs."""
 ATTACK_STEPS = 5
@@ -64,7 +64,9 @@ def best_of(trials: Sequence[Trial]) -> Trial:
 class Trials:
     def __init__(self, config: Atlas, run: Run, train: Callable[[Atlas, Run], SavedModel]) -> None:
         self.config, self.progress, self.train = config, run.progress, train
-        self.folds = run.folds(MIN_JUDGED)
+        self.folds = [run.as_trial()]
+        if len(run.validation.images) < 4 * MIN_JUDGED:
+            self.folds = run.folds(4)[: math.ceil(4 * MIN_JUDGED / len(run.data))] or self.folds
         updates = config.updates or default_updates(config, len(run.train.images))
         self.updates = max(
             min(updates // 3, TRIAL_UPDATES) // len(self.folds), int(TRIAL_SHARE * updates), 1
