@@ -38,6 +38,10 @@ def test_a_method_from_fit_to_save(name, likelihood, tmp_path, monkeypatch):
         assert model.samples(1)[0].pictures.shape[2:] == (8, 10)
         (result,) = anasyn.evaluate(model, images, labels, ["l2:1"], preset=BRIEF).attacks
         assert len(result.distances) == 3
+        if name == "atlas":
+            new, names = shapes(6, channels=channels, seed=2)
+            strict = model.calibrate(*shapes(7, 3, channels, seed=3), unknown=new[3::4])
+            assert anasyn.evaluate(strict, new, names, ["l2:1"], preset=BRIEF).unknown.attacks
         model.save(tmp_path / "model")
         assert anasyn.load(tmp_path / "model", device="cuda")(
             torch.tensor(images).to("cuda")

@@ -1,6 +1,8 @@
 """ "None of these": the score, its thresholds, `calibrate`, and classes that a model lacks."""
 
 import json
+from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -97,6 +99,14 @@ def test_cross_validation_holds_the_rate_that_three_held_out_images_cannot(monke
     assert with_folds <= 0.02 < rejected()
 
 
+@pytest.mark.parametrize("name", ["abs-binary", "tree", "code", "latent", "atlas-shapes"])
+def test_any_method_is_cross_validated_on_every_image(name, monkeypatch):
+    monkeypatch.setattr(calibration, "MIN_FOLD_UPDATES", 1)
+    monkeypatch.setattr(calibration, "fit_rejector", spy := Mock(wraps=fit_rejector))
+    anasyn.fit(*shapes(3), replace(METHODS[name], updates=2), progress=False)
+    assert [len(fold.energies) for fold in spy.call_args.kwargs["folds"]] == [4, 4, 4]
+
+
 def test_folds_share_no_image_and_split_no_group():
     images, labels = shapes(15)
     groups = np.arange(60) % 4 + 4 * (np.arange(60) // 12)
@@ -187,7 +197,7 @@ def test_evaluate_scores_the_classes_that_the_model_lacks_apart(lacking, run, tm
     assert summary["unknown"]["caught"] == result.rejected[posts].mean() > 0.9
     assert summary["unknown"]["auroc"] == pytest.approx(roc_auc_score(posts, result.novelty))
     assert (tmp_path / "out" / "novelty.png").exists()
-    assert "the model lacks, left out of the accuracy: post" in run(*command)[1]
+    assert "\nclasses that the model lacks, left out of the accuracy: post" in run(*command)[1]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,9 @@ only add noise to their scores."""
 LEAST_SPREAD = 0.05
 """Of a logarithm. A few images can be alike by chance."""
 SHARPNESSES = (2.0, 4.0, 8.0, 16.0)
+"""Below these, ordinary images would lose their confidence. Above, it would fall in one step."""
 NO_THRESHOLD = 1e30
+"""JSON has no infinity."""
 
 
 class Judged(NamedTuple):
@@ -63,19 +65,16 @@ def fit_rejector(
         assert strangers is not None
         ordinary, strange = fitting.set_form(*form), fitting.scores(strangers)
         caught = float((strange > _quantile(ordinary, keep)).double().mean())
-        return (
-            auroc(ordinary, strange) + caught - (form != forms[0]) * 0.5 / math.sqrt(len(strange))
-        )
+        handicap = (form != forms[0]) * 0.5 / math.sqrt(len(strange))
+        return auroc(ordinary, strange) + caught - handicap
 
     scores = fitting.set_form(*(forms[0] if strangers is None else max(forms, key=separation)))
     thresholds = [_quantile(scores, keep), _balanced_quantile(scores, fitting.class_ids, keep)]
     if also_kept is not None and len(scores) < 1 / (1 - keep):
         thresholds.append(_quantile(fitting.scores(also_kept), keep))
-    novelty = scores[: len(held.energies)] - max(thresholds)
-    temperature, sharpness = _confidence(held, novelty)
-    chosen = Weights(*score.weights.tolist())._replace(
-        threshold=max(thresholds), sharpness=sharpness
-    )
+    threshold = max(thresholds)
+    temperature, sharpness = _confidence(held, scores[: len(held.energies)] - threshold)
+    chosen = Weights(*score.weights.tolist())._replace(threshold=threshold, sharpness=sharpness)
     score.weights.copy_(torch.tensor(chosen))
     return Rejector(temperature, min(max_threshold, NO_THRESHOLD), score)
 
@@ -86,21 +85,19 @@ class ScoreFitting:
     def __init__(self, score: Novelty, parts: Sequence[Judged]) -> None:
         self.score, self.sizes = score, [len(part.energies) for part in parts]
         energies, self.oddness, self.class_ids = map(torch.cat, zip(*parts, strict=True))
-        self.answers = energies.argmin(1)
+        self.answers: Tensor = energies.argmin(1)
         own, others = own_and_others(energies, self.answers)
         # The typical energy is added to all, or small differences among the best would count most.
         lowest = min(0.0, float(own.min()))
         self.least = max(float(own.median()) - lowest, 1e-3)
         self.origin = lowest - self.least
-        self.own, self.others = (
-            self._aligned((some - self.origin).log()) for some in (own, others)
-        )
+        self.own = self._aligned((own - self.origin).log())
+        self.others = self._aligned((others - self.origin).log())
 
     def busyness(self) -> float:
         """The slope, within classes, of the best energy's logarithm on the others'."""
-        own, others = (
-            some - self._class_means(some)[self.answers] for some in (self.own, self.others)
-        )
+        own = self.own - self._class_means(self.own)[self.answers]
+        others = self.others - self._class_means(self.others)[self.answers]
         return float((own @ others / (others @ others + 1e-9)).clamp(0, 1))
 
     def set_form(self, busyness: float, odd_from: float, odd_slope: float) -> Tensor:
@@ -147,7 +144,7 @@ class ScoreFitting:
         squares = (values - means[self.answers]).square().sum()
         within = (squares + LEAST_SPREAD**2) / (len(values) - counts.count_nonzero() + 1)
         excess = ((means - centre).square() - within / counts)[counts > 0].mean()
-        prior_images = within / excess.maximum(within / 10)
+        prior_images = within / excess.maximum(within / 10)  # all classes count as 10 at most
 
         def offsets(sums: Tensor, counts: Tensor) -> Tensor:
             total = counts + prior_images

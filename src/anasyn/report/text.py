@@ -102,8 +102,8 @@ def print_evaluation(summary: Record) -> None:
 
 
 def _print_unknown(unknown: Record) -> None:
-    names = first_few(unknown["classes"], MAX_NAMES)
-    print(printable(f"\nclasses that the model lacks, left out of the accuracy: {names}"))
+    names = printable(first_few(unknown["classes"], MAX_NAMES))
+    print(f"\nclasses that the model lacks, left out of the accuracy: {names}")
     print(f"  rejected: {format_share(unknown['caught'], unknown)}")
     print(f"  AUROC of the novelty, against the known classes: {unknown['auroc']:.3f}")
     for attack in unknown["attacks"]:

@@ -29,7 +29,7 @@ START_IMAGES, START_VALUES = 2000, 25_000_000
 """Enough for the first axes, which training then moves. Of large images, fewer must do."""
 RATES = {"charts.tangents": 6.0, "dimming": 0.04}
 WHITENED = {"kernel": 4.0, "axes": 4.0}
-"""Factors on the learning rate, by the weights' names. They follow each one's size."""
+"""Factors on the learning rate for Adam and for Muon. They follow each weight's size."""
 WARM_UPDATES = 45
 """The first margins are so thin that a few full steps would make one class win everywhere."""
 

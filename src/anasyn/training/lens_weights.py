@@ -99,20 +99,18 @@ def start_axes(lens: TrainedLens, images: Tensor, dimming: float) -> None:
         lens.tint.copy_((LIGHT_SHARE * lens.level / colours).clamp(max=1))
     lens.dimming.add_(float(bool(lens.layers) and not lens.averages))
     features = torch.cat([F.normalize(lens.features(part)) for part in images.split(100)])
-    axes = (
-        principal_axes(features, len(lens.axes)).T if lens.layers else _sharp_axes(lens, features)
-    )
-    lens.axes.copy_(axes)
+    if lens.layers:
+        lens.axes.copy_(principal_axes(features, len(lens.axes)).T)
+    else:
+        lens.axes.copy_(_sharp_axes(lens, features))
     lens.dimming.fill_(dimming)
     parametrize.register_parametrization(lens, "axes", Orthonormal())
 
 
 def _sharp_axes(lens: TrainedLens, features: Tensor) -> Tensor:
     """For a linear lens, axes that are nearly blind to shading and to the border."""
-    photo, pixels = (
-        Photo(LikelihoodSpec(likelihood="photo", **SHARPER), lens.shape),
-        lens.shape.pixels,
-    )
+    photo = Photo(LikelihoodSpec(likelihood="photo", **SHARPER), lens.shape)
+    pixels = lens.shape.pixels
 
     def detail(rows: Tensor) -> Tensor:
         return torch.cat([photo.detail(rows[:, :pixels]), rows[:, pixels:]], dim=1)
