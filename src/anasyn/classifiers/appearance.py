@@ -13,13 +13,6 @@ from torch import Tensor, nn
 
 from anasyn.data.images import Shape
 
-FILTERS = [
-    [[0, 0, 0], [0, -1, 1], [0, 0, 0]],
-    [[0, 0, 0], [0, -1, 0], [0, 1, 0]],
-    [[0, 0, 0], [0, 1, -1], [0, -1, 1]],
-    [[0, 1, 0], [1, -4, 1], [0, 1, 0]],
-]
-"""Edges both ways, corners and spots."""
 SCALES = 3
 """Each has half the side of the one before."""
 CELLS = 4
@@ -36,7 +29,6 @@ class Description(nn.Module):
     Saved models rest on these exact features, so a change to them needs a migration.
     """
 
-    filters: Tensor
     down: Tensor
     across: Tensor
 
@@ -45,7 +37,6 @@ class Description(nn.Module):
         self.shape = shape
         self.scales = sum(min(shape[1:]) >> scale >= 3 for scale in range(SCALES))
         self.size = 9 * self.scales + CELLS**2 * (1 + bool(self.scales)) + 6 + 6 * (shape[0] > 1)
-        self.register_buffer("filters", torch.tensor(FILTERS)[:, None].float(), persistent=False)
         for name, side in {"down": shape.height, "across": shape.width}.items():
             means = F.adaptive_avg_pool1d(torch.eye(side), CELLS)  # (side, cells)
             self.register_buffer(name, means, persistent=False)
@@ -83,18 +74,36 @@ class Description(nn.Module):
     def _grain(self, grey: Tensor) -> Iterator[Tensor]:
         """At each scale: each filter's power, how evenly that is spread, and the spots' sign."""
         for scale in range(self.scales):
-            responses = F.conv2d(grey, self.filters)
+            responses = _filtered(grey[:, 0])
             squares = responses.square()
             powers = squares.mean((2, 3)) + FLOOR
-            local = F.avg_pool2d(squares, min(2, *squares.shape[2:])) + FLOOR
             yield powers.log()
-            yield local.log().mean((2, 3)) - powers.log()
+            yield (_halved(squares) + FLOOR).log().mean((2, 3)) - powers.log()
             skews = (squares[:, 3:] * responses[:, 3:]).mean((2, 3)) / powers[:, 3:] ** 1.5
             yield skews.asinh()
             if scale == 0:
                 edges = F.pad(squares[:, :1] + squares[:, 1:2], (1, 1, 1, 1))
                 yield (self._layout(edges) + 10 * FLOOR).log()
-            grey = F.avg_pool2d(grey, 2)
+            grey = _halved(grey)
+
+
+def _filtered(grey: Tensor) -> Tensor:
+    """(images, 4, height - 2, width - 2): edges both ways, corners and spots.
+
+    With one input channel, slices are several times as fast as a convolution.
+    """
+    across, down = grey[:, 1:, 1:] - grey[:, 1:, :-1], grey[:, 1:, 1:-1] - grey[:, :-1, 1:-1]
+    right, below = across[:, :-1, 1:], down[:, 1:]
+    corners, spots = across[:, 1:, 1:] - right, right - across[:, :-1, :-1] + below - down[:, :-1]
+    return torch.stack([right, below, corners, spots], dim=1)
+
+
+def _halved(maps: Tensor) -> Tensor:
+    """The means of 2x2 cells, if there are any."""
+    if min(maps.shape[2:]) < 2:
+        return maps
+    rows = maps[:, :, :-1:2] + maps[:, :, 1::2]
+    return (rows[..., :-1:2] + rows[..., 1::2]) / 4
 
 
 class Appearance(nn.Module):
@@ -120,9 +129,11 @@ class Appearance(nn.Module):
 
     def forward(self, descriptions: Tensor, class_ids: Tensor) -> Tensor:
         """The logarithm of each one's squared Mahalanobis distance from its class."""
-        own = self.whitenings[class_ids.clamp(max=len(self.whitenings) - 1)]
-        whitened = own @ (descriptions - self.means[class_ids])[..., None]
-        return (whitened.square().sum((1, 2)) + 1).log()
+        # One product with every class's matrix is quicker than fetching each image's own.
+        whitened = (descriptions - self.means[class_ids]) @ self.whitenings.flatten(0, 1).T
+        squares = whitened.unflatten(1, self.whitenings.shape[:2]).square().sum(2)
+        own = class_ids.clamp(max=len(self.whitenings) - 1)
+        return (squares.gather(1, own[:, None])[:, 0] + 1).log()
 
     @classmethod
     def fit(cls, descriptions: Tensor, class_ids: Tensor, classes: int) -> Self:
