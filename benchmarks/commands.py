@@ -35,7 +35,7 @@ COMMANDS = [
     "colour table svhn-resplit atlas --attack l2:0.5 --lens shapes --attack-radius 0.75",
     "colour table cifar10 atlas --attack l2:36/255 --radius 36/255",
     "colour table omniglot atlas --attack l2:0.5",
-    "colour table mnist atlas --attack l2:1.5 --lens shapes --updates 3000",
+    "colour table mnist atlas --attack l2:1.5 --lens shapes --radius 0",
     *(f"colour table {data} atlas --lens subspace" for data in PHOTOS),
     *(f"colour table {data} cnn --minutes 1" for data in PHOTOS),
     *(f"colour table {data} adversarial-cnn --minutes 8" for data in PHOTOS),

@@ -30,6 +30,7 @@ def main(*names: str, out: Path = Path("src/anasyn/models")) -> None:
         def retrain(name: str = name) -> None:
             checkpoint = RUNS / f"{name}.checkpoint"
             model = anasyn.fit(train.images, train.labels, RECIPES[name], checkpoint=checkpoint)
+            model.seen = None  # the shipped models share one file of fingerprints
             model.save(out / f"{name}.safetensors")
             checkpoint.unlink(missing_ok=True)
 
