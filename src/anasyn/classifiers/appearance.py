@@ -131,7 +131,7 @@ class Appearance(nn.Module):
         """The logarithm of each one's squared Mahalanobis distance from its class."""
         # One product with every class's matrix is quicker than fetching each image's own.
         whitened = (descriptions - self.means[class_ids]) @ self.whitenings.flatten(0, 1).T
-        squares = whitened.unflatten(1, self.whitenings.shape[:2]).square().sum(2)
+        squares: Tensor = whitened.unflatten(1, self.whitenings.shape[:2]).square().sum(2)
         own = class_ids.clamp(max=len(self.whitenings) - 1)
         return (squares.gather(1, own[:, None])[:, 0] + 1).log()
 

@@ -124,7 +124,7 @@ class ScoreFitting:
 
     def _aligned(self, values: Tensor) -> Tensor:
         """With each part moved to the median of the first."""
-        parts = values.split(self.sizes)
+        parts: Sequence[Tensor] = values.split(self.sizes)
         return torch.cat([part - part.quantile(0.5) for part in parts]) + parts[0].quantile(0.5)
 
     def _counts(self) -> Tensor:
