@@ -107,10 +107,15 @@ def some_of(labels: NDArray[Any]) -> str:
     return ", ".join(map(repr, labels[:10].tolist())) + ", ..." * (len(labels) > 10)
 
 
+def are_among(classes: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.bool_]:
+    """Matched by name, as in `positions_in`."""
+    position = positions_by_name(classes)
+    return np.array([y in position or str(y) in position for y in labels.tolist()], dtype=bool)
+
+
 def known_labels(classes: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.bool_]:
     """Which labels are among `classes`. It is an error if none is, or if one is nearly."""
-    position = positions_by_name(classes)
-    known = np.array([y in position or str(y) in position for y in labels.tolist()], dtype=bool)
+    known = are_among(classes, labels)
     if len(labels) and not known.any():
         positions_in(classes, labels)
     names = [str(name) for name in classes.tolist()]

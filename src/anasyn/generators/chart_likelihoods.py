@@ -5,6 +5,7 @@ charts pass through zero instead, and each then draws its images at any contrast
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -21,6 +22,18 @@ Axes = Callable[[Tensor], Tensor]
 """From rows of pixels to their leading principal axes, (pixels, dimensions)."""
 
 
+class Ball(NamedTuple):
+    """The images within a radius of each image. Tensors are (images, 1)."""
+
+    radii: Tensor
+    lengths: Tensor
+    """Of the point at its centre."""
+    shortest: Tensor
+    """No point in it is computed as shorter."""
+    doubts: Tensor
+    """The most by which rounding moves a score in it."""
+
+
 class ChartLikelihood(nn.Module):
     """Squared error in pixels."""
 
@@ -34,23 +47,10 @@ class ChartLikelihood(nn.Module):
         """Add to the charts' scores (images, classes) the part that all classes share."""
         return scores + lens.squared_lengths(images, points)[:, None]
 
-    def energy_bounds(
-        self,
-        energies: Tensor,
-        offsets: Tensor,
-        radii: Tensor,
-        lengths: Tensor,
-        shortest: Tensor,
-        doubts: Tensor,
-    ) -> tuple[Tensor, Tensor]:
-        """The least and the most that the charts' energies can be, within `radii` of each image.
-
-        Its point is `lengths` long, no point in the ball is computed as shorter than `shortest`,
-        and rounding moves a score by at most `doubts`. docs/atlas.md has the proof.
-        """
-        roots = (energies - offsets).clamp(min=0).sqrt()
-        low, high = (roots - radii).clamp(min=0).square(), (roots + radii).square()
-        return low + offsets - doubts, high + offsets + doubts
+    def energy_bounds(self, energies: Tensor, offsets: Tensor, ball: Ball) -> tuple[Tensor, Tensor]:
+        """The least and the most that the charts' energies can be in the ball (docs/atlas.md)."""
+        low, high = _energy_range(energies, offsets, ball.radii)
+        return low - ball.doubts, high + ball.doubts
 
     def subspace(self, sample: Tensor, principal_axes: Axes) -> tuple[Tensor, Tensor]:
         """A point (pixels,) and orthonormal axes (pixels, dimensions) for a sample of images."""
@@ -89,21 +89,11 @@ class RelativeChartLikelihood(ChartLikelihood):
     def energies(self, scores: Tensor, images: Tensor, points: Tensor, lens: Lens) -> Tensor:
         return self.gain.length**2 * (1 + scores / (dot(points, points)[:, None] + self.floor))
 
-    def energy_bounds(
-        self,
-        energies: Tensor,
-        offsets: Tensor,
-        radii: Tensor,
-        lengths: Tensor,
-        shortest: Tensor,
-        doubts: Tensor,
-    ) -> tuple[Tensor, Tensor]:
-        sines, scale = radii / (lengths.square() + self.floor).sqrt(), self.gain.length
+    def energy_bounds(self, energies: Tensor, offsets: Tensor, ball: Ball) -> tuple[Tensor, Tensor]:
+        sines, scale = ball.radii / (ball.lengths.square() + self.floor).sqrt(), self.gain.length
         chords = (2 * (sines.clamp(max=1).asin() / 2).sin()).where(sines < 1, 2)
-        doubts = 2 * scale**2 * doubts / (shortest.square() + self.floor)
-        low, high = super().energy_bounds(
-            energies, offsets, scale * chords, lengths, shortest, 0 * doubts
-        )
+        doubts = 2 * scale**2 * ball.doubts / (ball.shortest.square() + self.floor)
+        low, high = _energy_range(energies, offsets, scale * chords)
         return low - doubts, high.clamp(max=scale**2) + doubts
 
     def subspace(self, sample: Tensor, principal_axes: Axes) -> tuple[Tensor, Tensor]:
@@ -125,6 +115,12 @@ class RelativeChartLikelihood(ChartLikelihood):
     def samples(self, centres: Tensor, tangents: Tensor, lens: Subspace) -> Tensor:
         longest = torch.linalg.svd(tangents, full_matrices=False).Vh[:, 0] @ lens.axes.T
         return 0.5 + F.normalize(longest, p=torch.inf) / 2
+
+
+def _energy_range(energies: Tensor, offsets: Tensor, moves: Tensor) -> tuple[Tensor, Tensor]:
+    """If the root of each, less its chart's offset, moves by at most `moves`."""
+    roots = (energies - offsets).clamp(min=0).sqrt()
+    return (roots - moves).clamp(min=0).square() + offsets, (roots + moves).square() + offsets
 
 
 def make_chart_likelihood(spec: ChartsSpec, shape: Shape) -> ChartLikelihood:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from anasyn.generators.chart_likelihoods import ChartLikelihood
+from anasyn.generators.chart_likelihoods import Ball, ChartLikelihood
 from anasyn.lenses.base import sum_error
 from anasyn.proofs.prover import Prover
 
@@ -35,8 +35,8 @@ def rejection_radii(
         reach = errors + lens.error_growth * radii
         doubts = prover.float32_doubt(lengths + radii, reach) + summing
         shortest = (lengths - radii - reach).clamp(min=0)
-        columns = (some[:, None] for some in (radii, lengths, shortest, doubts))
-        bounds = likelihood.energy_bounds(energies, charts.offsets, *columns)
+        ball = Ball(*(some[:, None] for some in (radii, lengths, shortest, doubts)))
+        bounds = likelihood.energy_bounds(energies, charts.offsets, ball)
         return surely_rejects(*(some.unflatten(1, (-1, charts.each)).amin(2) for some in bounds))
 
     radii = torch.zeros_like(lengths)

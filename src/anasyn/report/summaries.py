@@ -10,7 +10,7 @@ from anasyn.api.unseen import choose_scored
 from anasyn.classifiers.classifier import Classifier
 from anasyn.configs import Config, as_flags
 from anasyn.data.datasets import Dataset, origin_of
-from anasyn.data.labels import known_labels, positions_by_name
+from anasyn.data.labels import are_among
 from anasyn.data.sources import Reading, counted, first_few
 from anasyn.data.splits import Split, indices_of
 from anasyn.report.text import format_share
@@ -53,9 +53,8 @@ def describe_model(model: Classifier, asked: Config, data: Dataset) -> list[str]
     left_open[:0] = ["lens"] * (getattr(asked, "lens", None) == "auto")
     chosen = as_flags({name: getattr(model.config, name) for name in left_open})
     lines = [f"Settings chosen from the data: {chosen}"] * bool(chosen)
-    known, origin = positions_by_name(model.classes), origin_of(data.test.images)
-    labels = data.test.labels.tolist()
-    test = data.test[indices_of(np.array([y in known or str(y) in known for y in labels], bool))]
+    origin = origin_of(data.test.images)
+    test = data.test[indices_of(are_among(model.classes, data.test.labels))]
     scored = choose_scored(model, test, None, include_seen=origin == "published", progress=False)
     if len(test) == 0 or (scored.seen is not None and scored.seen.all()):
         return [*lines, "There are no unseen test images of these classes, and so no accuracy."]
@@ -74,7 +73,7 @@ def describe_calibration(
     before: Classifier, after: Classifier, data: Split, unknown: Tensor | None
 ) -> list[str]:
     """What each rejects, of an even sample of each kind of image that was given."""
-    known = known_labels(before.classes, data.labels)
+    known = are_among(before.classes, data.labels)
     unseen = choose_scored(before, data, None, include_seen=False, progress=False).indices
     kinds = {
         "new images of its classes": data.images[unseen[known[unseen.numpy()]]],

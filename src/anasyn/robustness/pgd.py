@@ -55,3 +55,9 @@ def differentiate(margins_of: Callable[[Tensor], Tensor], images: Tensor) -> tup
 def cosine_schedule(steps: int) -> Iterator[float]:
     """Step sizes: half a cosine, from 1 to 0.02."""
     return (0.51 + 0.49 * math.cos(math.pi * step / max(1, steps - 1)) for step in range(steps))
+
+
+def over_best_other(logits: Tensor, class_ids: Tensor) -> Tensor:
+    """The logit of each image's class, less the best other."""
+    rivals = logits.detach().scatter(1, class_ids[:, None], -torch.inf).argmax(dim=1)
+    return logits.gather(1, torch.stack([rivals, class_ids], dim=1)).diff()[:, 0].float()

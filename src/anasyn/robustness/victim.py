@@ -14,7 +14,7 @@ from anasyn.data.images import Shape
 from anasyn.errors import AnasynError
 from anasyn.pipelines.base import Pipeline
 from anasyn.robustness.adapter import Predictor
-from anasyn.robustness.pgd import Margin, differentiate
+from anasyn.robustness.pgd import Margin, differentiate, over_best_other
 from anasyn.tensors import digest
 
 
@@ -40,7 +40,7 @@ class Victim:
 
     def margins(self, images: Tensor, class_ids: Tensor) -> Tensor:
         """The true class's logit minus the best other. Below zero, the answer is wrong."""
-        return _over_best_other(self.logits(images), class_ids)
+        return over_best_other(self.logits(images), class_ids)
 
     def margin(self, class_ids: Tensor, rivals: Tensor | None, *, unrolled: bool = False) -> Margin:
         """Over `rivals`, or else over the best other class.
@@ -48,7 +48,7 @@ class Victim:
         A margin, because cross-entropy on large energies underflows and fakes robustness.
         """
         if rivals is None:
-            return self.batched(lambda x, y: _over_best_other(self.call(x), y), class_ids)
+            return self.batched(lambda x, y: over_best_other(self.call(x), y), class_ids)
         pairwise = partial(self.pipeline.margin, unrolled=unrolled)
         return self.batched(lambda *rows: pairwise(*rows) / self.temperature, class_ids, rivals)
 
@@ -102,8 +102,3 @@ class ClassifierVictim(Victim):
         if (changes := self.pipeline.larger_search(factor)) is None:
             return None
         return ClassifierVictim(self.model.with_search(**changes), self.batch_size)
-
-
-def _over_best_other(logits: Tensor, class_ids: Tensor) -> Tensor:
-    rivals = logits.detach().scatter(1, class_ids[:, None], -torch.inf).argmax(dim=1)
-    return logits.gather(1, torch.stack([rivals, class_ids], dim=1)).diff()[:, 0].float()

@@ -13,7 +13,7 @@ from torch.nn.utils import parametrize
 from anasyn.generators.charts import Solved, select
 from anasyn.pipelines.atlas import TrainedLensAtlas
 from anasyn.robustness.norms import L2
-from anasyn.robustness.pgd import differentiate, pgd
+from anasyn.robustness.pgd import differentiate, over_best_other, pgd
 from anasyn.specs import TrainingSpec
 from anasyn.training.batches import Sampler, noise_images, varied
 
@@ -74,11 +74,9 @@ class RadiusObjective:
             yield loss + self.STRANGER_WEIGHT * drawn.mean()
 
     def _attacked(self, charts: Solved, images: Tensor, class_ids: Tensor, ramp: float) -> Tensor:
-        own = F.one_hot(class_ids, len(self.atlas.blueprint.classes)).bool()
-
         def margins(images: Tensor) -> Tensor:
             scores = charts.class_scores(F.normalize(self.lens(images)))
-            return scores.masked_fill(own, torch.inf).amin(1) - scores[own]
+            return over_best_other(-scores, class_ids)
 
         margin, radius = partial(differentiate, margins), ramp * self.spec.attack_radius
         return pgd(margin, images, L2(self.lens.shape), radius, steps=1).last

@@ -17,7 +17,7 @@ from anasyn.configs import Atlas, as_flags
 from anasyn.data.images import to_unit
 from anasyn.progress import notify
 from anasyn.robustness.norms import L2
-from anasyn.robustness.pgd import differentiate, pgd
+from anasyn.robustness.pgd import differentiate, over_best_other, pgd
 from anasyn.training.lens import default_updates
 from anasyn.training.run import Examples, Run
 
@@ -123,11 +123,8 @@ def _judged(model: Classifier, config: Atlas, held: Examples) -> tuple[NDArray[A
 
 
 def _stands_attack(model: Classifier, radius: float, images: Tensor, class_ids: Tensor) -> Tensor:
-    own = class_ids.to(model.device)[:, None]
-
     def margins(images: Tensor) -> Tensor:
-        energies: Tensor = model.pipeline(images).values
-        return energies.scatter(1, own, torch.inf).amin(1) - energies.gather(1, own)[:, 0]
+        return over_best_other(-model.pipeline(images).values, class_ids.to(model.device))
 
     flat, margin = to_unit(images).flatten(1).to(model.device), partial(differentiate, margins)
     return pgd(margin, flat, L2(model.shape), radius, ATTACK_STEPS).margins > 0
