@@ -6,9 +6,9 @@ import torch
 from PIL import Image
 
 import anasyn
+from anasyn.classifiers.calibration import auroc
 from anasyn.data.images import to_unit
 from anasyn.data.splits import Split, indices_of
-from anasyn.robustness.strangers import separation
 from benchmarks import rivals
 from benchmarks.common import load_data, trained
 from benchmarks.tables import Table, percent
@@ -38,8 +38,8 @@ def classes(*names: str, draws: int = 5, updates: int | None = None) -> None:
             strict = model.calibrate(first.images, first.labels, groups=first.groups)
             runs.append(
                 [
-                    separation(*(model.classify(some).novelty for some in sides)),
-                    separation(*(-largest_logits(network, some) for some in sides)),
+                    auroc(*(model.classify(some).novelty for some in sides)),
+                    auroc(*(-largest_logits(network, some) for some in sides)),
                     *(strict.classify(some).rejected.mean() for some in (sides[1], second.images)),
                 ]
             )

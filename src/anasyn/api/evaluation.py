@@ -13,6 +13,7 @@ from torch import Tensor
 
 from anasyn import processes
 from anasyn.api.unseen import Scored, choose_scored
+from anasyn.classifiers.calibration import auroc
 from anasyn.classifiers.classifier import Classifier
 from anasyn.data.datasets import labelled, origin_of
 from anasyn.data.images import Images, to_unit
@@ -40,7 +41,6 @@ from anasyn.robustness.strangers import (
     Strangers,
     attack_rejection,
     rejection_certificates,
-    separation,
 )
 from anasyn.robustness.threats import Threat
 from anasyn.robustness.victim import ClassifierVictim, Victim
@@ -198,8 +198,8 @@ class Plan:
             proved = rejection_certificates(model, data.images, threat.norm)
             attacks.append(RejectionAttack(threat, accepted, examples, proved))
         labels, novelty = model.classes[columns["answers"]], columns["novelty"]
-        auroc = separation(ordinary, novelty)
-        return Strangers(indices.numpy(), data.labels, labels, novelty, auroc, attacks)
+        separation = auroc(ordinary, novelty)
+        return Strangers(indices.numpy(), data.labels, labels, novelty, separation, attacks)
 
     def _victim(self, module: Predictor, some: Split, device: torch.device) -> Victim:
         if isinstance(module, Classifier):

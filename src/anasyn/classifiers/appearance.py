@@ -139,10 +139,8 @@ class Appearance(nn.Module):
     def fit(cls, descriptions: Tensor, class_ids: Tensor, classes: int) -> Self:
         """A class with no images gets the mean and the spread of all."""
         model = cls(classes, descriptions.shape[1])
-        centre, units = (
-            descriptions.mean(0),
-            descriptions.std(0, correction=0) + cls.LEAST_DEVIATION,
-        )
+        centre = descriptions.mean(0)
+        units = descriptions.std(0, correction=0) + cls.LEAST_DEVIATION
         rows, counts = ((descriptions - centre) / units).double(), class_ids.bincount(None, classes)
         sums = rows.new_zeros(classes, len(centre)).index_add(0, class_ids, rows)
         means = sums / (counts[:, None] + 0.5)

@@ -5,8 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from anasyn.classifiers.novelty import Novelty, Weights, own_and_others
@@ -14,7 +16,7 @@ from anasyn.classifiers.rejector import Rejector, probabilities
 
 KEPT_SHARE = 0.99
 """The share of ordinary images that training's threshold should not reject."""
-ODD_FROM, ODD_SLOPE = 1.25, 1.5
+ODD_FROM, ODD_SLOPE = 1.5, 2.0
 """In spreads of the appearance. New classes mostly look ordinary, so that up to there it would
 only add noise to their scores."""
 LEAST_SPREAD = 0.05
@@ -160,11 +162,11 @@ def balanced_weights(class_ids: Tensor) -> Tensor:
     return F.normalize(1 / class_ids.bincount()[class_ids].double(), p=1, dim=0)
 
 
-def auroc(ordinary: Tensor, strange: Tensor) -> float:
+def auroc(ordinary: ArrayLike, strange: ArrayLike) -> float:
     """The chance that a stranger scores above an ordinary image. A tie counts half."""
-    ranked = ordinary.sort().values
-    below = (torch.searchsorted(ranked, strange.contiguous(), right=side) for side in (False, True))
-    return sum(float(counts.double().mean()) for counts in below) / (2 * len(ranked))
+    ranked, strange = np.sort(np.asarray(ordinary)), np.asarray(strange)
+    below = np.searchsorted(ranked, strange, "left") + np.searchsorted(ranked, strange, "right")
+    return float(np.mean(below) / (2 * len(ranked)))
 
 
 def _quantile(scores: Tensor, keep: float) -> float:

@@ -67,11 +67,9 @@ class Classifier(nn.Module):
         self.held_out_by_position = saved.held_out_by_position
         with torch.inference_mode(False), repeatable(device):
             self.pipeline = frozen_pipeline(saved.blueprint, saved.weights, device)
-            score = (
-                Novelty.loaded(len(self.classes), self.shape, saved.novelty)
-                if saved.novelty
-                else None
-            )
+            score = None
+            if saved.novelty:
+                score = Novelty.loaded(len(self.classes), self.shape, saved.novelty)
             self.rejector = Rejector(**saved.calibration, score=score).to(device)
         self.register_load_state_dict_post_hook(_prepare_again)  # type: ignore[no-untyped-call]
         self.eval()
@@ -162,10 +160,8 @@ class Classifier(nn.Module):
             groups: One per image, as for `fit`.
             progress: Show progress bars on stderr.
         """
-        data, model = (
-            labelled(images, labels, self.shape, groups),
-            type(self)(self.saved(), self.device),
-        )
+        data = labelled(images, labels, self.shape, groups)
+        model = type(self)(self.saved(), self.device)
         strangers = None if unknown is None else as_tensor(unknown, self.shape).cpu()
         with torch.inference_mode(False), torch.no_grad(), repeatable(self.device):
             rejector = recalibrated(self, data, keep, strangers, progress=progress)

@@ -92,10 +92,9 @@ def _unseen(model: "Classifier", data: Split, rows: Tensor, progress: bool) -> T
     if model.seen is not None:
         rows = rows[indices_of(~seen_images(data[rows], model.seen, progress=progress))]
     if len(rows) < MIN_IMAGES:
+        seen = f" It was trained on {given - len(rows):,} more." if given > len(rows) else ""
         raise AnasynError(
             f"Calibration needs at least {MIN_IMAGES} new images of the model's classes, and has "
-            f"{len(rows)}."
-            + f" It was trained on {given - len(rows):,} more."
-            * (given > len(rows))
+            f"{len(rows)}.{seen}"
         )
     return rows[torch.randperm(len(rows), generator=stream("calibration"))[:MAX_IMAGES]]

@@ -74,10 +74,9 @@ def probabilities(logits: Tensor, doubts: Tensor, class_ids: Tensor) -> Tensor:
 
     It is `exp(doubts)` times that of the answer, `class_ids`.
     """
-    own, scale = class_ids[:, None], doubts.clamp(min=0)[:, None]
-    likelihoods = (logits - logits.gather(1, own) - scale).exp() + doubts.clamp(max=0).exp()[
-        :, None
-    ]
+    own, doubts = class_ids[:, None], doubts[:, None]
+    scale = doubts.relu()  # both terms are divided by its exponential, so that neither overflows
+    likelihoods = (logits - logits.gather(1, own) - scale).exp() + doubts.clamp(max=0).exp()
     # A few roundoffs keep the answer the most probable class, where all others tie with it.
     is_answer = own == torch.arange(logits.shape[1], device=logits.device)
     likelihoods = likelihoods * (1 + 1e-6 * is_answer)

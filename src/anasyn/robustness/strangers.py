@@ -9,7 +9,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from anasyn.classifiers.calibration import auroc
 from anasyn.classifiers.classifier import Classifier
 from anasyn.robustness.accuracy import wilson_interval
 from anasyn.robustness.norms import NORMS
@@ -71,10 +70,6 @@ class Strangers:
             "interval": wilson_interval(self.caught, len(self.labels)),
             "attacks": [attack.summary() for attack in self.attacks],
         }
-
-
-def separation(ordinary: NDArray[Any], strange: NDArray[Any]) -> float:
-    return auroc(torch.tensor(ordinary), torch.tensor(strange))
 
 
 def attack_rejection(

@@ -1,6 +1,5 @@
 """Training batches: tiles of images drawn group by group, and augmented."""
 
-import itertools
 import math
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from anasyn import processes
-from anasyn.data.images import Selection, Shape, to_unit
+from anasyn.data.images import Selection, to_unit
 from anasyn.grouping.groups import Grouping
 from anasyn.specs import TrainingSpec
 
@@ -113,16 +112,3 @@ def _cluttered(images: Tensor, rng: torch.Generator) -> Tensor:
     radii = torch.empty(len(images), 1, 1, 1).uniform_(*CLEAR_RADII, generator=rng)
     shares = ((rows[:, None].hypot(columns) - radii) / CLUTTER_EDGE).clamp(0, 1)
     return images.lerp((others * ours / (theirs + 1e-6)).clamp(max=1), shares.to(images.device))
-
-
-GRAINS = (1, 3, 8)
-"""The sides, in pixels, of noise's blobs."""
-
-
-def noise_images(shape: Shape, rng: torch.Generator) -> Tensor:
-    """NCHW images of no class: for each grain, one in colour and one in grey."""
-    images = []
-    for grain, channels in itertools.product(GRAINS, (shape.channels, 1)):
-        coarse = torch.rand(1, channels, *(max(2, n // grain) for n in shape[1:]), generator=rng)
-        images.append(F.interpolate(coarse, shape[1:], mode="bilinear").expand(1, *shape))
-    return torch.cat(images)

@@ -15,7 +15,8 @@ from anasyn.pipelines.atlas import TrainedLensAtlas
 from anasyn.robustness.norms import L2
 from anasyn.robustness.pgd import differentiate, over_best_other, pgd
 from anasyn.specs import TrainingSpec
-from anasyn.training.batches import Sampler, noise_images, varied
+from anasyn.training.batches import Sampler, varied
+from anasyn.training.strangers import doodles, noise_images, overturned
 
 
 class Aim(NamedTuple):
@@ -34,6 +35,9 @@ class RadiusObjective:
     behind the lens, which asks for accuracy alone. `radius_weight` then rewards the lens for
     keeping lengths, which turns those angles into radii in pixels. With an `attack_radius`, the
     images are first moved by one step of PGD.
+
+    With neither, each class must also draw its images closely, and better than any class draws
+    made-up strangers. That tells new classes from known ones, and costs a quarter of the radii.
     """
 
     GOAL_SHARE = 0.7
@@ -50,8 +54,12 @@ class RadiusObjective:
     textures start out looking hopeless, and need longer."""
     MAX_CLASS_LOSS = 16.0
     """Over the number of classes, a floor under those: it must not pay to give up one of two."""
-    STRANGER_WEIGHT = 0.2
+    NOISE_WEIGHT = 0.2
     """On the share of noise that any chart draws. Without it, a lens makes noise look known."""
+    MISFIT_WEIGHT = 2.0
+    """On the share of an image that its own class does not draw."""
+    STRANGER_WEIGHT, STRANGER_SOFTNESS = 2.0, 0.1
+    """On a soft count of the pairs in which a stranger is drawn better than an ordinary image."""
 
     def __init__(self, atlas: TrainedLensAtlas, spec: TrainingSpec, sampler: Sampler) -> None:
         self.atlas, self.lens, self.spec, self.sampler = atlas, atlas.lens, spec, sampler
@@ -62,16 +70,35 @@ class RadiusObjective:
             images = varied(tiles.flatten(0, 1), self.spec, rng, whole_pixels=self.lens.averages)
             class_ids = groups.repeat_interleave(tiles.shape[1]).to(images.device)
             ramp = min(1.0, (progress + update / self.spec.updates) / self.RAMP)
-            noise = noise_images(self.lens.shape, rng).flatten(1).to(images.device)
+            strangers = self._strangers(images, rng)
             charts = self.atlas.charts.solve(torch.float32)
             with parametrize.cached():
                 if self.spec.attack_radius:
                     images = self._attacked(charts, images, class_ids, ramp)
-                points = self.lens(torch.cat([images, noise]))
-            points, strangers = points.split([len(images), len(noise)])
-            drawn = (charts.frames @ F.normalize(strangers).T).square().sum(1).amax(0)
+                points = self.lens(torch.cat([images, *strangers]))
+            points, *strangers = points.split([len(images), *map(len, strangers)])
+            noise, *others = (_drawn_shares(charts.frames, some).amax(0) for some in strangers)
             loss = self._loss(charts, images, points, class_ids, ramp)
-            yield loss + self.STRANGER_WEIGHT * drawn.mean()
+            if others:
+                loss = loss + ramp * self._novelty_loss(charts, points, class_ids, others)
+            yield loss + self.NOISE_WEIGHT * noise.mean()
+
+    def _strangers(self, images: Tensor, rng: torch.Generator) -> list[Tensor]:
+        """Flat images of each kind, with noise first."""
+        shape = self.lens.shape
+        kinds = [noise_images(shape, rng)]
+        if not (self.spec.radius or self.spec.attack_radius):
+            kinds += [doodles(shape, rng), overturned(images.view(-1, *shape), rng)]
+        return [kind.flatten(1).to(images.device) for kind in kinds]
+
+    def _novelty_loss(
+        self, charts: Solved, points: Tensor, class_ids: Tensor, strangers: list[Tensor]
+    ) -> Tensor:
+        """`strangers` has, for each kind, the shares that their best charts draw."""
+        own = (_drawn_shares(charts.frames, points) * charts.belong_to(class_ids)).amax(0)
+        gaps = ((drawn[:, None] - own) / self.STRANGER_SOFTNESS for drawn in strangers)
+        outdrawn = torch.stack([some.sigmoid().mean() for some in gaps]).mean()
+        return self.MISFIT_WEIGHT * (1 - own).mean() + self.STRANGER_WEIGHT * outdrawn
 
     def _attacked(self, charts: Solved, images: Tensor, class_ids: Tensor, ramp: float) -> Tensor:
         def margins(images: Tensor) -> Tensor:
@@ -106,6 +133,12 @@ class RadiusObjective:
         angles = radii / _relative(points.norm(dim=1))
         reward = self.spec.radius_weight * (typical(radii) / typical(angles)).log()
         return soft_count(self.GOAL_SHARE * ramp - angles / typical(angles).detach()) - reward
+
+
+def _drawn_shares(frames: Tensor, points: Tensor) -> Tensor:
+    """(charts, points): the share of a point's squared length that lies along a chart."""
+    along = frames.flatten(0, 1) @ F.normalize(points).T
+    return along.view(*frames.shape[:2], -1).square().sum(1)
 
 
 def _signed_radii(charts: Solved, points: Tensor, class_ids: Tensor) -> tuple[Tensor, Tensor]:
