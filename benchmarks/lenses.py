@@ -12,7 +12,7 @@ import anasyn
 from anasyn.configs import as_flags
 from anasyn.data.images import to_unit
 from anasyn.data.splits import Split
-from benchmarks import rivals
+from anasyn.rivals.cnn import for_updates, train_cnn
 from benchmarks.common import PRINT_PEAK, budget, data_path, evaluate, load_data, process, trained
 from benchmarks.tables import Table, percent
 
@@ -51,7 +51,7 @@ def few(*names: str, wrong: float = 0, seeds: int = 3, updates: int | None = Non
             lit = (
                 replace(test, images=(b * to_unit(test.images)).clamp(max=1)) for b in BRIGHTNESSES
             )
-            pairs = (model, test), (rivals.small_cnn(train, seed, updates or 1500), test)
+            pairs = (model, test), (train_cnn(train, for_updates(updates or 1500), seed=seed), test)
             shares.append([evaluate(*p).accuracy for p in (*pairs, *((model, s) for s in lit))])
             radii.append(median_radius(model, test))
             chosen = {key: getattr(model.config, key) for key in ("lens", "pooling", "light")}

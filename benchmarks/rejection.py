@@ -9,7 +9,7 @@ import anasyn
 from anasyn.classifiers.calibration import auroc
 from anasyn.data.images import to_unit
 from anasyn.data.splits import Split, indices_of
-from benchmarks import rivals
+from anasyn.rivals.cnn import for_updates, train_cnn
 from benchmarks.common import load_data, trained
 from benchmarks.tables import Table, percent
 
@@ -33,7 +33,7 @@ def classes(*names: str, draws: int = 5, updates: int | None = None) -> None:
             data, inside = (some[indices_of(np.isin(some.labels, known))] for some in (train, test))
             sides = inside.images, test.images[indices_of(~np.isin(test.labels, known))]
             model = trained(data, anasyn.Atlas(updates=updates), seed)[0]
-            network = rivals.small_cnn(data, seed, updates or 1500)
+            network = train_cnn(data, for_updates(updates or 1500), seed=seed)
             first, second = (inside[rows] for rows in inside.hold_out(0.5, seed))
             strict = model.calibrate(first.images, first.labels, groups=first.groups)
             runs.append(

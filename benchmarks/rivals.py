@@ -1,6 +1,5 @@
-"""The models that one would use instead of ours."""
+"""The rivals of the long benchmarks, beside those that `compare` has."""
 
-import itertools
 import math
 import time
 from pathlib import Path
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 from anasyn.data.images import Shape, to_unit
 from anasyn.data.labels import find_classes
 from anasyn.data.splits import Split
+from anasyn.rivals.neighbours import NearestNeighbour
 from anasyn.training.batches import augment
 from anasyn.training.defaults import augmentation
 from benchmarks.common import cached
@@ -41,54 +41,12 @@ def cnn(shape: Shape, classes: int) -> nn.Module:
     return network.to(memory_format=torch.channels_last)
 
 
-def small_cnn(data: Split, seed: int, updates: int = 1500) -> nn.Module:
-    """What one would try first on a small folder: three blocks, on batches of 32."""
-    torch.manual_seed(seed)
-    (classes, class_ids), (channels, height, width) = find_classes(data.labels), data.shape
-    network = nn.Sequential()
-    for inputs, outputs in itertools.pairwise((channels, 16, 32, 64)):
-        block = nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU()
-        network.extend([*block, nn.MaxPool2d(2)])
-    features = 64 * (height // 8) * (width // 8)
-    network.extend([nn.Flatten(), nn.Dropout(0.3), nn.Linear(features, len(classes))])
-    network.to(memory_format=torch.channels_last)
-    optimiser = torch.optim.AdamW(network.parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=updates)
-    for _ in range(updates):
-        rows, corners = torch.randint(len(data), (32,)), torch.randint(5, (2, 32))
-        padded = F.pad(to_unit(data.images[rows]), (2, 2, 2, 2), mode="replicate")
-        shifted = padded.unfold(2, height, 1).unfold(3, width, 1)[torch.arange(32), :, *corners]
-        optimiser.zero_grad()
-        logits = network(shifted)
-        F.cross_entropy(logits, class_ids[rows]).backward()
-        optimiser.step()
-        schedule.step()
-    return network.eval().requires_grad_(False)
-
-
 class Standardise(nn.Module):
     """Takes out each image's mean colour and, short of amplifying noise, its contrast."""
 
     def forward(self, images: Tensor) -> Tensor:
         centred = images - images.mean((2, 3), keepdim=True)
         return centred / (centred.square().mean((1, 2, 3), keepdim=True) + 0.05**2).sqrt()
-
-
-class NearestNeighbour(nn.Module):
-    """A class's logit is minus the squared distance to its nearest training image."""
-
-    def __init__(self, images: Tensor, labels: Tensor) -> None:
-        super().__init__()
-        self.members = [images[labels == label].flatten(1) for label in labels.unique()]
-        self.lengths = [members.square().sum(1) for members in self.members]
-
-    def forward(self, images: Tensor) -> Tensor:
-        images = images.flatten(1)
-        nearest = [
-            members[torch.addmm(lengths, images.detach(), members.T, alpha=-2).argmin(1)]
-            for members, lengths in zip(self.members, self.lengths, strict=True)
-        ]
-        return -(images[:, None] - torch.stack(nearest, dim=1)).square().sum(2)
 
 
 def trades(path: Path) -> nn.Module:
@@ -110,7 +68,7 @@ def load(
     """A rival, whose logits follow the sorted classes. `radius` is the adversarial CNN's."""
     classes, class_ids = find_classes(data.labels)
     if name == "nearest-neighbour":
-        return NearestNeighbour(to_unit(data.images), class_ids)
+        return NearestNeighbour(data.images, class_ids)
     recipe = minutes, radius * (name == "adversarial-cnn"), steps
 
     def save(path: Path) -> None:

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from anasyn.configs import config_type
 from anasyn.data.splits import Split
 from anasyn.report.figures import save_figure
+from anasyn.rivals.neighbours import NearestNeighbour
 from benchmarks.common import (
     PICTURES,
     budget,
@@ -20,7 +21,6 @@ from benchmarks.common import (
     peak_memory,
     trained,
 )
-from benchmarks.rivals import NearestNeighbour
 from benchmarks.tables import Table, percent
 
 METHODS = ("shortlist", "flat", "tree", "code", "latent", "atlas", "nearest-neighbour")
@@ -44,7 +44,7 @@ def measure(method: str, count: int, updates: int | None) -> tuple[list, str]:
     if method == "nearest-neighbour":
         started = time.perf_counter()
         class_ids = torch.from_numpy(np.unique(train.labels, return_inverse=True)[1])
-        model = NearestNeighbour(train.images / 255, class_ids)
+        model = NearestNeighbour(train.images, class_ids)
         taken = time.perf_counter() - started
     else:
         kind = config_type("eabs" if method in METHODS[:2] else method)

@@ -79,7 +79,17 @@ def test_evaluate(run, folder):
 
 def test_compare(run, folder, monkeypatch):
     monkeypatch.setattr(comparison, "config_type", lambda name: lambda: METHODS[name])
-    command = ("compare", "shapes.npz", "--methods", "abs", "--limit", 4, "--updates", 100)
+    command = (
+        "compare",
+        "shapes.npz",
+        "--methods",
+        "abs",
+        "--limit",
+        4,
+        "--updates",
+        100,
+        "--no-rivals",
+    )
     code, out, _ = run(*command, "--seeds", 2, "--out", "runs")
     (summary,) = json.loads((folder / "runs" / "comparison.json").read_text())
     assert code == 0

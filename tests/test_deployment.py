@@ -29,7 +29,9 @@ def test_onnx_gives_what_classify_gives(name, tmp_path):
     for count in (1, 2, 9):
         images = shapes(3, seed=1)[0][:count]
         images[1::4] = np.indices((8, 10)).sum(0) % 2
-        labels, probabilities, rejected, energies, novelty = session.run(None, {"images": images})
+        labels, probabilities, rejected, energies, novelty, radii = session.run(
+            None, {"images": images}
+        )
         result = model.classify(images)
         assert labels.tolist() == result.labels.tolist()
         assert rejected.tolist() == result.rejected.tolist()
@@ -37,6 +39,21 @@ def test_onnx_gives_what_classify_gives(name, tmp_path):
         np.testing.assert_allclose(probabilities, result.probabilities, atol=1e-4)
         np.testing.assert_allclose(novelty, result.novelty, rtol=1e-3, atol=1e-3)
         np.testing.assert_allclose(energies, result.energies, rtol=1e-4)
+        proved = model.certify(images)
+        assert (radii <= proved).all() and (radii >= 0.5 * proved - 1e-3).all()
+
+    # On a line from one class to another, no radius may reach a point with another answer.
+    first, second = shapes(1, seed=1)[0][:2]
+    ends = np.array([0.0, 1.0])
+    for _ in range(4):
+        shares = np.linspace(*ends, 50, dtype=np.float32)
+        line = first + shares[:, None, None, None] * (second - first)
+        labels, radii = session.run(["labels", "radii"], {"images": line})
+        gaps = np.linalg.norm((line[:, None] - line.astype(float)).reshape(50, 50, -1), axis=2)
+        for answers in (labels, model.predict(line)):
+            assert not ((gaps < radii[:, None]) & (labels[:, None] != answers)).any()
+        assert len(set(labels)) > 1
+        ends = shares[np.argmax(labels != labels[0]) - 1 :][:2]
 
 
 @pytest.mark.parametrize(("channels", "names"), [(1, [7, 3, -1, 0]), (3, ["é", "b c", '"', "猫"])])

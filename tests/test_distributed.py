@@ -21,10 +21,10 @@ campaign.BLOCK, Pipeline.values_at_once, checkpoints.SECONDS_BETWEEN_SAVES = 3, 
 rank = os.environ.get("RANK", "0")
 os.fsync = lambda file: open(f"written-by-{rank}", "w").close()
 save = checkpoints.Checkpoint.save_if_due
-def save_or_die(self, network, optimiser, rounds, last):
+def save_or_die(self, network, optimiser, rounds, history, last):
     if os.path.exists("doom") and rank == "1" and rounds == 2:
         os.kill(os.getpid(), signal.SIGKILL)
-    save(self, network, optimiser, rounds, last=last)
+    save(self, network, optimiser, rounds, history, last=last)
 checkpoints.Checkpoint.save_if_due = save_or_die
 main(sys.argv[1:])
 """

@@ -14,7 +14,7 @@ from conftest import METHODS, shapes, trained, write_pictures
 
 import anasyn
 from anasyn import AnasynError
-from anasyn.api import comparison
+from anasyn.api import comparison, contenders
 from anasyn.training import checkpoints
 
 posix = pytest.mark.skipif(os.name != "posix", reason="it needs pipes, modes and links")
@@ -140,10 +140,12 @@ def test_a_stopped_comparison_continues_and_counts_all_its_time(run, folder, mon
     save = checkpoints.Checkpoint.save_if_due
     monkeypatch.setattr(checkpoints.Checkpoint, "save_if_due", save_and_stop)
     monkeypatch.setattr(comparison, "config_type", lambda name: lambda: METHODS[name])
-    command = "compare pics --methods atlas --updates 51 --limit 1 --seeds 2 --json"
+    command = "compare pics --methods atlas --updates 51 --limit 1 --seeds 2 --json --no-rivals"
     assert run(*command.split())[0] == 130
-    seeds, fitting = [], comparison.Fitting
-    monkeypatch.setattr(comparison, "Fitting", lambda *a: seeds.append(a[2]) or fitting(*a))
+    seeds, fitting = [], contenders.Fitting
+    monkeypatch.setattr(
+        contenders, "Fitting", lambda *a, **k: seeds.append(a[2]) or fitting(*a, **k)
+    )
     _, out, errors = run(*command.split())
     assert seeds == [1]
     assert "Continuing from update 50" in errors

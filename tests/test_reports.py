@@ -1,12 +1,16 @@
+import csv
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import METHODS, shapes, trained
+from conftest import METHODS, shapes, trained, write_pictures
 from PIL import Image
 
-from anasyn.api import comparison
-from anasyn.report.advice import advise
+import anasyn
+from anasyn.api import checking, comparison
+from anasyn.data.images import Shape
+from anasyn.report import html
 from anasyn.report.figures import legible, listed
 from anasyn.robustness.accuracy import calibration_error
 
@@ -27,6 +31,13 @@ class Page(HTMLParser):
         self.text += data
 
 
+def safe_page(folder):
+    page = Page((folder / "report.html").read_text("utf-8"))
+    assert "script" not in page.tags
+    assert all(address.startswith(("data:image/png", "#")) for address in page.addresses)
+    return page
+
+
 @pytest.mark.filterwarnings("error:Glyph")
 def test_the_report_is_self_contained_and_names_stay_text(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -37,15 +48,54 @@ def test_the_report_is_self_contained_and_names_stay_text(run, tmp_path, monkeyp
     np.savez("set.npz", **arrays, x_test=shapes(2, seed=1)[0], y_test=test_labels)
     (tmp_path / "set-comparison").mkdir()
     (tmp_path / "set-comparison" / "report.html").write_text("finished")
-    assert (
-        run("compare", "set.npz", "--methods", "tree,atlas", "--limit", 2, "--updates", 100)[0] == 0
-    )
+    flags = "--methods", "tree,atlas", "--limit", 2, "--updates", 100, "--no-rivals"
+    assert run("compare", "set.npz", *flags)[0] == 0
     assert (tmp_path / "set-comparison" / "report.html").read_text() == "finished"
-    page = Page((tmp_path / "set-comparison-2" / "report.html").read_text("utf-8"))
-    assert "script" not in page.tags
-    assert all(address.startswith(("data:image/png", "#")) for address in page.addresses)
+    page = safe_page(tmp_path / "set-comparison-2")
     assert f"{HOSTILE[1]} taken for {HOSTILE[0]}" in page.text
     assert all(name in page.text for name in [*HOSTILE, "Pick atlas", "87.5%"])
+
+
+def test_an_evaluations_page_and_table_name_the_files(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    trained("atlas").save("model")
+    files = write_pictures(tmp_path / "new", *shapes(3, seed=1))
+    files[1].rename("new/bar/<img src=x>.png")
+    write_pictures(tmp_path / "new", np.indices((1, 1, 8, 10)).sum(0) % 2, ["=board"])
+    assert run("evaluate", "model", "new", "--attack", "l2:0.1", "--out", "audit")[0] == 0
+    text = " ".join(safe_page(tmp_path / "audit").text.split())
+    assert "bar taken for dot" in text
+    for part in ("new/bar/<img src=x>.png", "91.7% of 12", "bar475.0%", "=board", "Training"):
+        assert part in text
+    with (tmp_path / "audit/images.csv").open() as file:
+        rows = {row.pop("file"): row for row in csv.DictReader(file)}
+    assert rows.keys() == {str(file) for file in Path("new").rglob("*.png")}
+    wrong, right, strange = (rows[f"new/{n}.png"] for n in ("bar/<img src=x>", "bar/0", "=board/0"))
+    assert (wrong["prediction"], wrong["correct"], wrong["l2:0.1 proved radius"]) == (
+        "dot",
+        "False",
+        "0.0",
+    )
+    assert float(right["l2:0.1 proved radius"]) > 1
+    assert (strange["label"], strange["correct"], strange["rejected"]) == ("'=board", "", "True")
+
+
+def test_a_checks_page_keeps_names_as_text(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        checking, "choose_lens", lambda *_: anasyn.Atlas(lens="subspace", updates=0)
+    )
+    images, labels = shapes()[0], np.tile(HOSTILE, 12)
+    images[2] = images[0]
+    anasyn.check(images, labels, out=tmp_path, progress=False)
+    text = safe_page(tmp_path).text
+    assert f"Labelled {HOSTILE[2]}, but looks like {HOSTILE[0]}" in text
+    assert "2 copies, in different classes" in text
+
+
+@pytest.mark.parametrize("side", [8, 32, 128])
+def test_a_pages_pictures_stay_within_its_size(side):
+    noise = np.random.default_rng(0).random((3, side, side))
+    assert html.affordable(Shape(3, side, side), 1) * len(html._picture(noise)) < 7_000_000
 
 
 @pytest.mark.parametrize("name", ["tree", "code", "atlas"])
@@ -57,24 +107,13 @@ def test_explain_writes_a_picture(name, run, tmp_path):
     picture = Image.open(tmp_path / "why.png")
     assert (code, out.split(",")[0]) == (0, f"{file}: frame")
     assert np.asarray(picture).std() > 10
-    assert (picture.height > 300) == (name != "atlas")
+    assert (picture.height > 350) == (name != "atlas")
 
 
 def test_names_in_pictures():
     assert listed(range(5), 20) == "0 1 2 3 4"
     assert listed(["cat", "dog", "fox", "yak"], 12) == "cat, dog +2"
     assert legible("é\U0010fffd") == "é\\U0010fffd"
-
-
-@pytest.mark.parametrize(("accuracy", "pick"), [(0.945, "atlas"), (0.9, "eabs")])
-def test_the_advice_prefers_a_proof_only_if_it_costs_no_clear_accuracy(accuracy, pick):
-    attack = {"robust_accuracy": 0.5, "images": 9}
-    shared = {"images": 1000, "images_per_second": 1, "attacks": [attack]}
-    summaries = [
-        shared | {"method": "eabs", "accuracy": 0.95},
-        shared | {"method": "atlas", "accuracy": accuracy},
-    ]
-    assert advise(summaries)[0].startswith(f"Pick {pick}.")
 
 
 def test_calibration_error():

@@ -1,3 +1,4 @@
+from .api.checking import Check as Check
 from .api.estimator import Estimator as Estimator
 from .api.evaluation import evaluate as evaluate
 from .api.export import export as export
@@ -15,8 +16,13 @@ from .data.datasets import load_data as load_data
 from .errors import AnasynError as AnasynError
 from .pipelines.explanations import Explanation as Explanation
 from .processes import distributed as distributed
+from .report.comparisons import Comparison as Comparison
 from .report.explanations import plot_explanations as plot_explanations
+from .report.folders import write_report as write_report
 from .report.plots import plot_evaluation as plot_evaluation
 from .robustness.presets import Preset as Preset
 from .robustness.results import Evaluation as Evaluation
 from .robustness.threats import Threat as Threat
+from .training.monitor import Update as Update
+from .workflows import check as check
+from .workflows import compare as compare

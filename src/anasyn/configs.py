@@ -272,7 +272,8 @@ class Atlas(Config):
     dimensions: int | None = None
     """Of the points that the lens gives, among which all charts lie."""
     start: str | None = None
-    """An abs or eabs model, by file or name, whose decoders give the first charts."""
+    """A model, by file or name. An atlas is continued, with more pictures or new classes. Another
+    method's decoders give the first charts."""
     likelihood: Literal["pixels", "gain", "photo"] | None = None
     radius: float | None = None
     """The L2 radius to train for. Lower gives more clean accuracy, and 0 the most."""
@@ -290,9 +291,9 @@ class Atlas(Config):
     def __post_init__(self) -> None:
         super().__post_init__()
         is_trained = self.lens not in ("auto", "subspace")
-        if is_trained and (self.start or self.likelihood not in (None, "gain")):
-            raise AnasynError("start and likelihood are for the lens subspace.")
-        is_fixed = self.lens == "subspace" or (not is_trained and (self.start or self.likelihood))
+        if is_trained and self.likelihood not in (None, "gain"):
+            raise AnasynError("likelihood is for the lens subspace.")
+        is_fixed = self.lens == "subspace" or (not is_trained and self.likelihood)
         if is_fixed and (given := [n for n in self.lens_settings if getattr(self, n) is not None]):
             raise AnasynError(f"{given[0]} is for a trained lens: shapes, textures or linear.")
 

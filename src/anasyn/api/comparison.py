@@ -1,20 +1,16 @@
-"""Train several methods on one data set, and measure them alike."""
+"""Train several methods and their rivals on one data set, and measure them alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from statistics import fmean, stdev
-from time import perf_counter
 from typing import Any
 
 import torch
 
-from anasyn import processes
+from anasyn.api.contenders import Contender, Contenders
 from anasyn.api.devices import Device, choose_device
 from anasyn.api.evaluation import Plan, read_threats
-from anasyn.api.fitting import Fitting
-from anasyn.api.loading import load
-from anasyn.api.unseen import choose_scored
+from anasyn.api.unseen import Scored, choose_scored
 from anasyn.classifiers.classifier import Classifier
 from anasyn.configs import Config, config_type
 from anasyn.data.datasets import Dataset, origin_of
@@ -22,31 +18,31 @@ from anasyn.data.distances import class_distance
 from anasyn.data.labels import find_classes, positions_in
 from anasyn.data.splits import Split
 from anasyn.errors import AnasynError
-from anasyn.files import OutputFolder, read_tensors, remove, write_tensors
-from anasyn.progress import notify
+from anasyn.files import OutputFolder
+from anasyn.robustness.adapter import Predictor, as_callable, device_of
 from anasyn.robustness.audit import Blocks
 from anasyn.robustness.results import Evaluation
 from anasyn.robustness.threats import Threat
-from anasyn.tensors import digest
 from anasyn.training.likelihoods import best_likelihood
 from anasyn.training.run import Examples
 
 RADIUS_SHARE = 0.25
 PHOTO_RADIUS_SHARE = 0.06
 """The default L2 radius, as a share of the median distance from an image to another class."""
+RIVALS = CNN, ADVERSARIAL_CNN, NEIGHBOUR = "cnn", "adversarial-cnn", "nearest-neighbour"
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One method, trained with one seed."""
+    """One row's model, trained with one seed. A rival's labels are the classes' positions."""
 
-    training_seconds: float
-    model: Classifier
+    model: Predictor
+    training_seconds: float | None
     clean: Evaluation
     attacked: Evaluation
 
 
-class Comparison:
+class Comparing:
     """Several methods and seeds on one data set. All are attacked on the same `limit` images.
 
     Whatever would stop it does so here, before any training. If it is stopped later, it continues
@@ -56,78 +52,106 @@ class Comparison:
     def __init__(
         self,
         data: Dataset,
-        methods: Sequence[str],
+        methods: Sequence[str | Config],
+        modules: Mapping[str, Predictor],
         attacks: Sequence[str | Threat],
         *,
+        rivals: bool,
         seeds: Sequence[int],
         limit: int,
         updates: int | None,
         device: Device,
+        progress: bool,
     ) -> None:
-        changes: dict[str, Any] = {"updates": updates}
-        configs = [replace(config_type(method)(), **changes) for method in dict.fromkeys(methods)]
-        if not seeds:
-            raise AnasynError("seeds must be at least 1.")
+        configs = [m if isinstance(m, Config) else config_type(m)() for m in dict.fromkeys(methods)]
+        changes: dict[str, Any] = {} if updates is None else {"updates": updates}
+        names = [config.name for config in configs] + [*RIVALS] * rivals + [*modules]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise AnasynError(
+                f"Two rows would be called {twice}. Put one in modules, by another name."
+            )
+        if not (seeds and configs):
+            raise AnasynError(
+                "A comparison needs at least one method, and seeds must be at least 1."
+            )
         if len(data.test) == 0:
             raise AnasynError("There are no images to evaluate.")
-        positions_in(find_classes(data.train.labels)[0], data.test.labels)
+        self.classes = find_classes(data.train.labels)[0]
+        self.numbered = replace(
+            data.test, labels=positions_in(self.classes, data.test.labels).numpy()
+        )
         threats = read_threats(attacks or [f"l2:{_default_radius(data.train):.2g}"], data.test)
-        self.data, self.device, self.plan = data, choose_device(device), Plan(threats, limit=limit)
+        self.data, self.device, self.rivals, self.seeds = data, choose_device(device), rivals, seeds
+        self.plan = Plan(threats, limit=limit, progress=progress)
         self.runs = {
-            f"{config.name}{f'-seed{seed}' * (len(seeds) > 1)}.safetensors": (config, seed)
+            f"{config.name}{f'-seed{seed}' * (len(seeds) > 1)}.safetensors": (
+                replace(config, **changes),
+                seed,
+            )
             for config in configs
             for seed in seeds
         }
         """By the name of each model's file."""
+        self.modules = {name: as_callable(module) for name, module in modules.items()}
+        for name, module in self.modules.items():
+            self._check_module(name, module)
 
-    def run(self, folder: OutputFolder, blocks: Blocks) -> dict[str, list[Trial]]:
-        """Per method, a trial for each seed. Remove the `blocks` once the results are written."""
-        test, scored = self.data.test, None
+    def run(self, folder: OutputFolder | None, blocks: Blocks) -> dict[str, list[Trial]]:
+        """For each row, a trial for each seed. Remove the `blocks` once the results are written."""
+        contenders = Contenders(self.data.train, self.device, folder, blocks, self.plan.progress)
         trials: dict[str, list[Trial]] = {}
-        for name, (config, seed) in self.runs.items():
-            model, seconds = self._trained(config, seed, folder, name, blocks)
-            scored = scored or choose_scored(
-                model, test, origin_of(test.images), include_seen=False, progress=True
-            )
-            clean, attacked = (
-                plan.run(model, test, scored, self.device, blocks) for plan in (Plan(), self.plan)
-            )
-            trials.setdefault(config.name, []).append(Trial(seconds, model, clean, attacked))
+        scored, clean = None, Plan(progress=self.plan.progress)
+        for name, (model, seconds) in self._rows(contenders):
+            scored = scored or self._unseen_by([model, *self.modules.values()])
+            contenders.say(f"Attacking {name}.")
+            test, device = self._test_for(model), device_of(model, self.data.test.images)
+            results = (plan.run(model, test, scored, device, blocks) for plan in (clean, self.plan))
+            trials.setdefault(name, []).append(Trial(model, seconds, *results))
         return trials
 
-    def _trained(
-        self, config: Config, seed: int, folder: OutputFolder, name: str, blocks: Blocks
-    ) -> tuple[Classifier, float]:
-        """The model, and the seconds that its training took over all stops."""
-        path = folder.path / name
-        checkpoint, receipt = Path(f"{path}.checkpoint"), Path(f"{path}.done.checkpoint")
-        blocks.files.append(receipt)
+    def _rows(self, contenders: Contenders) -> Iterator[tuple[str, Contender]]:
+        """Each CNN trains for as long as the slowest of our methods did."""
+        longest = 0.0
+        for file, (config, seed) in self.runs.items():
+            yield config.name, (ours := contenders.ours(config, seed, file))
+            longest = max(longest, ours.training_seconds or 0)
+        if self.rivals:
+            for name, threat in {CNN: None, ADVERSARIAL_CNN: self.plan.threats[0]}.items():
+                for seed in self.seeds:
+                    yield name, contenders.cnn(name, longest, threat, seed)
+            yield NEIGHBOUR, contenders.nearest_neighbour()
+        for name, module in self.modules.items():
+            yield name, Contender(module, None)
 
-        def identity() -> str:
-            weights = torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
-            return digest([weights], (self.data.train.digest(), config, seed))
+    def _test_for(self, model: Predictor) -> Split:
+        return self.data.test if isinstance(model, Classifier) else self.numbered
 
-        def finished() -> tuple[Classifier, float] | None:
-            header = read_tensors(receipt, "receipt")[0] if receipt.exists() else None
-            if header and path.is_file() and header["identity"] == identity():
-                return load(path), header["seconds"]
-            return None
+    def _unseen_by(self, models: Sequence[Predictor]) -> Scored:
+        """The first stands for all that train here."""
+        test, origin = self.data.test, origin_of(self.data.test.images)
+        first, *others = (
+            choose_scored(model, test, origin, include_seen=False, progress=self.plan.progress)
+            for model in models
+        )
+        indices = first.indices
+        for other in others:
+            indices = indices[torch.isin(indices, other.indices)]
+        return first._replace(indices=indices)
 
-        if earlier := processes.from_main(finished):
-            notify(f"{path.stem} is trained already.")
-            return earlier[0].to(self.device), earlier[1]
-        notify(f"Training and attacking {path.stem}.")
-        started = perf_counter()
-        fitting = Fitting(self.data.train, config, seed, self.device, checkpoint)
-        assert fitting.run.checkpoint
-        started -= fitting.run.checkpoint.earlier_seconds
-        model = fitting.finish()
-        seconds = perf_counter() - started
-        folder.write(name, model.saved().to_bytes())
-        if processes.is_main_process():
-            write_tensors(receipt, "receipt", {"identity": identity(), "seconds": seconds}, {})
-        remove(checkpoint)
-        return model, seconds
+    def _check_module(self, name: str, module: Predictor) -> None:
+        """Try it on a few images."""
+        test = self._test_for(module)
+        try:
+            classes = self.plan.classes_of(module, test, device_of(module, test.images))
+            if len(classes) != len(self.classes):
+                raise AnasynError(
+                    f"it has {len(classes):,} logits, and the data {len(self.classes):,} classes. "
+                    "It needs one for each, in sorted order."
+                )
+            positions_in(classes, test.labels)
+            self._unseen_by([module])
+        except AnasynError as error:
+            raise AnasynError(f"{name}: {error}") from error
 
 
 def _default_radius(data: Split) -> float:
@@ -137,28 +161,36 @@ def _default_radius(data: Split) -> float:
     return (PHOTO_RADIUS_SHARE if photos else RADIUS_SHARE) * class_distance(data.images, class_ids)
 
 
-def summarise(trials: list[Trial]) -> dict[str, Any]:
-    """Means over the seeds, with the standard deviation of accuracies if there are several."""
+def summarise(name: str, trials: Sequence[Trial]) -> dict[str, Any]:
+    """Means over the seeds. An `interval` spans all the seeds' 95% intervals."""
 
-    def spread(name: str, values: list[float]) -> dict[str, float | None]:
-        return {name: fmean(values), "deviation": stdev(values) if len(values) > 1 else None}
+    def mean(values: Sequence[float | None]) -> float | None:
+        return None if None in values else fmean(value or 0 for value in values)
 
+    def share(name: str, results: Sequence[Any]) -> dict[str, Any]:
+        values = [getattr(result, name) for result in results]
+        lows, highs = zip(*(result.interval for result in results), strict=True)
+        deviation = stdev(values) if len(values) > 1 else None
+        return {name: fmean(values), "deviation": deviation, "interval": (min(lows), max(highs))}
+
+    model, cleans = trials[0].model, [trial.clean for trial in trials]
     by_threat = zip(*(trial.attacked.attacks for trial in trials), strict=True)
     return {
-        "images": len(trials[0].clean.labels),
-        **spread("accuracy", [trial.clean.accuracy for trial in trials]),
-        "searches_per_image": fmean(trial.clean.searches_per_image or 0 for trial in trials),
-        "images_per_second": fmean(trial.clean.images_per_second for trial in trials),
-        "training_seconds": fmean(trial.training_seconds for trial in trials),
+        "method": name,
+        "generative": isinstance(model, Classifier),
+        "proves": isinstance(model, Classifier) and bool(model.pipeline.certified_norms),
+        "images": len(cleans[0].labels),
+        **share("accuracy", cleans),
+        "searches_per_image": mean([clean.searches_per_image for clean in cleans]),
+        "images_per_second": mean([clean.images_per_second for clean in cleans]),
+        "training_seconds": mean([trial.training_seconds for trial in trials]),
         "attacks": [
             {
                 "norm": results[0].threat.norm,
                 "epsilon": results[0].threat.epsilon,
                 "images": len(results[0].distances),
-                **spread("robust_accuracy", [result.robust_accuracy for result in results]),
-                "proved_accuracy": None
-                if results[0].certificates is None
-                else fmean(result.proved_accuracy or 0 for result in results),
+                **share("robust_accuracy", results),
+                "proved_accuracy": mean([result.proved_accuracy for result in results]),
                 "flagged": any(result.flagged for result in results),
             }
             for results in by_threat

@@ -180,6 +180,14 @@ class Plan:
             unknown=unknown,
         )
 
+    def classes_of(self, module: Predictor, data: Split, device: torch.device) -> NDArray[Any]:
+        """Try it on a few images, and fail as `run` would."""
+        some = data[torch.arange(min(len(data), PROBED_IMAGES))]
+        with evaluating(module), repeatable(device):
+            victim = self._victim(module, some, device)
+            self._predict(victim, some, device)
+        return victim.classes
+
     def _strangers(
         self, victim: ClassifierVictim, data: Split, indices: Tensor, ordinary: NDArray[Any]
     ) -> Strangers:

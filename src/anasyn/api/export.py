@@ -18,31 +18,32 @@ from anasyn.errors import AnasynError, require
 from anasyn.files import PathLike, write_atomically
 from anasyn.tensors import repeatable
 
+OUTPUTS = ["class_ids", "probabilities", "rejected", "energies", "novelty", "radii"]
 LABEL_TYPES = {"U": object, "b": bool, "f": np.float64}
 
 
 class _Outputs(nn.Module):
-    def __init__(self, energies: nn.Module, rejector: nn.Module) -> None:
+    def __init__(self, atlas: nn.Module, rejector: nn.Module) -> None:
         super().__init__()
-        self.energies, self.rejector = energies, rejector
+        self.atlas, self.rejector = atlas, rejector
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        energies = self.energies(images.flatten(1)).float()
+        energies, radii = self.atlas(images.flatten(1))
         *verdict, novelty = self.rejector(energies, images.flatten(1))
-        return *verdict, energies, novelty
+        return *verdict, energies, novelty, radii
 
 
 def export(model: Classifier, path: PathLike) -> None:
-    """Write an atlas to ONNX, with its probabilities, novelty, class names and preparation."""
+    """Write an atlas to ONNX, with its probabilities, novelty, radii, classes and preparation."""
     model = model if model.device.type == "cpu" else copy.deepcopy(model).cpu()
-    if (energies := model.pipeline.exportable()) is None:
+    if (atlas := model.pipeline.exportable()) is None:
         raise AnasynError(f"Only an atlas can be exported. {model.way_to_atlas}")
     if any(re.search("[\ud800-\udfff]", str(name)) for name in model.classes):
         raise AnasynError("ONNX needs class names in UTF-8. Rename their folders, and train again.")
     require("onnx", "onnx", "onnxscript")
     import onnx
 
-    exported = _traced(_Outputs(energies, model.rejector).eval(), model)
+    exported = _traced(_Outputs(atlas, model.rejector).eval(), model)
     # torch has no tensors of text, so the labels are looked up by a node of our own.
     classes = model.classes.astype(LABEL_TYPES.get(model.classes.dtype.kind, np.int64))
     graph = exported.graph
@@ -74,7 +75,7 @@ def _traced(outputs: nn.Module, model: Classifier) -> Any:
                 outputs,
                 (torch.zeros(2, *model.shape),),
                 input_names=["images"],
-                output_names=["class_ids", "probabilities", "rejected", "energies", "novelty"],
+                output_names=OUTPUTS,
                 dynamic_shapes=({0: "N"},),
                 opset_version=18,
                 verbose=False,

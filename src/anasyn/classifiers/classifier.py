@@ -15,7 +15,7 @@ from anasyn.classifiers.novelty import Novelty
 from anasyn.classifiers.rejector import Rejector
 from anasyn.configs import SEARCH_SETTINGS
 from anasyn.data.datasets import labelled
-from anasyn.data.images import Images, as_tensor, in_batches
+from anasyn.data.images import Images, as_tensor, in_batches, prepared, to_unit
 from anasyn.data.labels import Labels
 from anasyn.data.torch_datasets import TorchDataset
 from anasyn.errors import AnasynError
@@ -64,7 +64,7 @@ class Classifier(nn.Module):
         """The labels, in logit order."""
         self.seen = saved.seen
         """Fingerprints of the images that `fit` was given, so that no test need count them."""
-        self.held_out_by_position = saved.held_out_by_position
+        self.held_out_by_position, self.record = saved.held_out_by_position, saved.record
         with torch.inference_mode(False), repeatable(device):
             self.pipeline = frozen_pipeline(saved.blueprint, saved.weights, device)
             score = None
@@ -88,6 +88,17 @@ class Classifier(nn.Module):
         with repeatable(self.device), full_precision(images):
             batches = images.float().flatten(1).split(self.batch_size)
             return self.rejector.logits(torch.cat([self._energies(some)[0] for some in batches]))
+
+    def prepare(self, frames: Images) -> Tensor:
+        """Arrays of any size, grey or RGB, as `predict` would read files with those pixels.
+
+        It takes one frame, a batch, or a list of frames, and gives a float NCHW tensor.
+
+        >>> import anasyn, numpy
+        >>> anasyn.load("mnist-atlas").prepare(numpy.zeros((480, 640, 3), "uint8")).shape
+        torch.Size([1, 1, 28, 28])
+        """
+        return to_unit(prepared(frames, self.shape)).to(self.device)
 
     def classify(self, images: Images, *, progress: bool = False) -> Classification:
         """Labels, with their probabilities and energies, what was rejected, and the work done."""
@@ -202,7 +213,7 @@ class Classifier(nn.Module):
         calibration = {name: float(value) for name, value in rejector.named_buffers(recurse=False)}
         novelty = rejector.score.state_dict() if rejector.score else {}
         parts = pipeline.blueprint, pipeline.state_dict(), calibration, novelty
-        return SavedModel(*parts, self.seen, self.held_out_by_position)
+        return SavedModel(*parts, self.seen, self.held_out_by_position, self.record)
 
     @property
     def way_to_atlas(self) -> str:

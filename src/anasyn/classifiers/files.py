@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -24,6 +24,20 @@ FORMAT = 3
 NOVELTY = "novelty."
 SEEN_FORMS = [(torch.uint8, (FINGERPRINT_BYTES,)), (torch.int64, ())]
 Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
+
+
+class Milestone(NamedTuple):
+    update: int
+    loss: float
+    """The mean since the one before."""
+    accuracy: float | None
+    """On held-out images, if it was measured then."""
+
+
+class TrainingRecord(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    validation_seed: int
+    """It chose the held-out images, which a run that continues this one must hold out too."""
+    history: list[Milestone]
 
 
 class _Checked(BaseModel, strict=True, extra="forbid"):
@@ -56,6 +70,7 @@ class _Header(_Checked):
     preparation: dict[str, str]
     calibration: _Calibration
     held_out_by_position: bool
+    training: TrainingRecord | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +85,7 @@ class SavedModel:
     seen: Tensor | None = None
     held_out_by_position: bool = False
     """True for a model of format 1 or 2, whose held-out quarter was drawn in another way."""
+    record: TrainingRecord | None = None
 
     def to_bytes(self) -> bytes:
         config, classes = self.blueprint.config, self.blueprint.classes
@@ -83,6 +99,7 @@ class SavedModel:
             "preparation": PREPARATION,
             "calibration": self.calibration,
             "held_out_by_position": self.held_out_by_position,
+            "training": self.record and self.record.model_dump(),
         }
         weights = {**self.weights, **{NOVELTY + k: v for k, v in self.novelty.items()}}
         tensors = {name: _smallest(weight) for name, weight in weights.items()}
@@ -114,8 +131,8 @@ class SavedModel:
         blueprint = Blueprint(config, header.constants, classes, shape)
         names = [name for name in weights if name.startswith(NOVELTY)]
         novelty = {name.removeprefix(NOVELTY): weights.pop(name) for name in names}
-        calibration = dict(header.calibration)
-        return cls(blueprint, weights, calibration, novelty, seen, header.held_out_by_position)
+        past = seen, header.held_out_by_position, header.training
+        return cls(blueprint, weights, dict(header.calibration), novelty, *past)
 
 
 def _checked_classes(classes: _Classes) -> NDArray[Any]:

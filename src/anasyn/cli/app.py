@@ -11,7 +11,7 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError
 
 import anasyn
-from anasyn.cli.learning import compare, splits, train
+from anasyn.cli.learning import check, compare, splits, train
 from anasyn.cli.using import calibrate, evaluate, explain, export, predict
 from anasyn.errors import AnasynError
 
@@ -22,7 +22,7 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 COMMANDS: list[Callable[..., None]] = [
-    *(train, predict, explain, evaluate, calibrate),
+    *(check, train, predict, explain, evaluate, calibrate),
     *(compare, splits, export),
 ]
 for place, command in enumerate(COMMANDS):

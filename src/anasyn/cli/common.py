@@ -73,7 +73,12 @@ def start_reading(labelling: Labelling | None) -> "Reading":
 
 
 def load_data(
-    source: str, labelling: Labelling | None, size: str | None, grey: bool | None
+    source: str,
+    labelling: Labelling | None,
+    size: str | None,
+    grey: bool | None,
+    *,
+    hold_out: bool = True,
 ) -> tuple["Dataset", list[str]]:
     """The data, and lines that say what was read. Print them once nothing is left to refuse."""
     from anasyn.data.datasets import read_data
@@ -83,7 +88,8 @@ def load_data(
         raise AnasynError(f"--size must be a number or HEIGHTxWIDTH, not {size}.")
     sides: Any = size and tuple(map(int, size.lower().split("x")))
     reading = start_reading(labelling)
-    data = read_data(source, reading, sides[0] if sides and len(sides) == 1 else sides, grey)
+    sides = sides[0] if sides and len(sides) == 1 else sides
+    data = read_data(source, reading, sides, grey, hold_out=hold_out)
     return data, describe_data(source, reading, data)
 
 

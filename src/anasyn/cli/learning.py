@@ -1,7 +1,6 @@
 """The commands that learn from data."""
 
 import itertools
-import json as json_module
 import os
 import shlex
 from pathlib import Path
@@ -15,6 +14,7 @@ from anasyn.cli.common import (
     Labelling,
     Several,
     Size,
+    Switch,
     TrainFlags,
     load_data,
     print_json,
@@ -34,6 +34,7 @@ def train(
     method: str | None = None,
     preset: Literal["paper"] | None = None,
     out: Path | None = None,
+    all: Switch = False,
     size: Size = None,
     grey: Grey = None,
     seed: int = 0,
@@ -47,9 +48,10 @@ def train(
         method: atlas (the default: quick, with proved radii), abs, eabs, tree, code or latent.
         preset: Use the objective and the search as published.
         out: The model file, by default DATA-METHOD.safetensors. Its checkpoint lies beside it.
+        all: Train on the quarter that would be held out too. A test split of the data's own is not.
         seed: Seeds the weights, the batches and the validation split.
     """
-    from anasyn.api.fitting import Fitting
+    from anasyn.api.fitting import Fitting, starting_shape
     from anasyn.files import is_stream, remove
     from anasyn.progress import notify
     from anasyn.report.summaries import describe_model
@@ -63,7 +65,10 @@ def train(
 
     check_replaceable()
     with writing(path, is_model=True):
-        dataset, description = load_data(data, labelling, size, grey)
+        if shape := starting_shape(config):
+            size = size or f"{shape.height}x{shape.width}"
+            grey = shape.channels == 1 if grey is None else grey
+        dataset, description = load_data(data, labelling, size, grey, hold_out=not all)
         checkpoint = None if is_stream(path) else Path(f"{path}.checkpoint")
         fitting = Fitting(dataset.train, config, seed, device, checkpoint)
         notify(*description, f"Training {config.name}{' (the default method)' * (not method)}.")
@@ -75,7 +80,47 @@ def train(
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in given(labelling).items()]
     notify(f"Saved {path}.")
     notify(*describe_model(model, config, dataset))
-    notify(f"To test it further: {shlex.join(['anasyn', 'evaluate', str(path), data, *flags])}")
+    if len(dataset.test):
+        command = shlex.join(["anasyn", "evaluate", str(path), data, *flags])
+        notify(f"To test it further: {command}")
+
+
+def check(
+    data: Data,
+    /,
+    *,
+    json: Json = False,
+    out: Path | None = None,
+    size: Size = None,
+    grey: Grey = None,
+    seed: int = 0,
+    device: Device = "auto",
+    labelling: Labelling | None = None,
+) -> None:
+    """Say what the data holds, and find its copies and its wrong labels. No file of it changes.
+
+    Args:
+        out: A folder for a page that shows each suspect, and for the lists as JSON and CSV.
+        seed: Seeds the cross-validation.
+    """
+    from anasyn.api.checking import check_data
+    from anasyn.files import OutputFolder
+    from anasyn.progress import notify
+    from anasyn.report.folders import CHECK_NAMES, PAGE, write_check
+    from anasyn.report.text import print_check
+
+    with guarding(out):
+        (train, test, _), description = load_data(data, labelling, size, grey, hold_out=False)
+    folder = OutputFolder(out, *CHECK_NAMES) if out else None
+    notify(*description)
+    result = check_data(train.joined(test), len(train), seed, device, progress=True)
+    if json:
+        print_json(result.summary())
+    else:
+        print_check(result.summary())
+    if folder:
+        write_check(result, folder, stem_of(data), description)
+        notify(f"Wrote {folder.path / PAGE}.")
 
 
 def splits(
@@ -127,6 +172,7 @@ def compare(
     *,
     methods: Several = None,
     attack: Several = None,
+    rivals: bool = True,
     limit: int = 100,
     seeds: int = 1,
     updates: int | None = None,
@@ -138,57 +184,44 @@ def compare(
     device: Device = "auto",
     labelling: Labelling | None = None,
 ) -> None:
-    """Train several methods on the same data. Print one table, and write one HTML report.
+    """Train our methods, and what one would use instead. Print a table, and write a report.
 
     Args:
         methods: The default is all of them.
         attack: As for evaluate. The default is an L2 radius taken from the data.
+        rivals: Add nearest neighbour, and a small CNN with and without adversarial training. Each
+            CNN trains for as long as the slowest method.
         limit: The number of test images to attack. Accuracy is measured on all.
         seeds: Train each method this many times, and give means and standard deviations.
         updates: Train every method for this many updates, for a quick look.
         out: A folder for the report, the models and the table, by default DATA-comparison.
         seed: The first seed.
     """
-    from anasyn.api.comparison import Comparison, summarise
-    from anasyn.files import OutputFolder
+    from anasyn.api.comparison import Comparing
     from anasyn.progress import notify
-    from anasyn.report.advice import advise
-    from anasyn.report.figures import encoded
-    from anasyn.report.page import comparison_page
-    from anasyn.report.plots import draw_curves
-    from anasyn.report.text import print_comparison
-    from anasyn.robustness.audit import Blocks
+    from anasyn.workflows import finish_comparison
 
     path = out or _unfinished_folder(f"{stem_of(data)}-comparison")
     with guarding(path):
         dataset, description = load_data(data, labelling, size, grey)
-    comparison = Comparison(
+    comparing = Comparing(
         dataset,
         [name for item in methods or CONFIGS for name in item.split(",")],
+        {},
         attack or (),
+        rivals=rivals,
         seeds=range(seed, seed + seeds),
         limit=limit,
         updates=updates,
         device=device,
+        progress=True,
     )
-    curves = [f"{threat.file_stem}-curve.png" for threat in comparison.plan.threats]
-    folder = OutputFolder(path, "comparison.json", "report.html", *curves, *comparison.runs)
-    notify(*description)
-    trials = comparison.run(folder, blocks := Blocks(path))
-    summaries = [{"method": name} | summarise(runs) for name, runs in trials.items()]
-    firsts = {name: runs[0] for name, runs in trials.items()}
-    folder.write("comparison.json", json_module.dumps(summaries, indent=2).encode())
-    for number, curve in enumerate(curves):
-        results = {name: trial.attacked.attacks[number] for name, trial in firsts.items()}
-        folder.write(curve, encoded(draw_curves(results)))
-    folder.write("report.html", comparison_page(stem_of(data), firsts, summaries))
-    blocks.remove()
+    comparison = finish_comparison(comparing, path, stem_of(data), description)
     if json:
-        print_json(summaries)
+        print_json(comparison.summaries)
     else:
-        print_comparison(summaries)
-        print("\n" + " ".join(advise(summaries)))
-    notify(f"Wrote {path / 'report.html'}, with the models beside it.")
+        print(comparison)
+    notify(f"Wrote {path / 'report.html'}, with the table and the models beside it.")
 
 
 def _unfinished_folder(name: str) -> Path:

@@ -18,6 +18,7 @@ from anasyn.cli.common import (
     load_model,
     print_json,
     start_reading,
+    stem_of,
     writing,
 )
 from anasyn.errors import AnasynError
@@ -134,7 +135,7 @@ def evaluate(
         attack: A norm and a radius: l2:1.5, linf:8/255, l1:10, l0:12. May be repeated.
         preset: thorough adds AutoAttack and foolbox, and needs the extra `attacks`.
         limit: Use a random sample of this many test images.
-        out: A folder for outcomes, examples and pictures. With it, a stopped run continues.
+        out: A folder for a report, a CSV, examples and pictures. With it, a stopped run continues.
         seed: Seeds the sample and the attacks.
     """
     from anasyn.data.datasets import with_origin
@@ -142,6 +143,7 @@ def evaluate(
     from anasyn.data.labels import known_labels
     from anasyn.files import OutputFolder
     from anasyn.progress import notify
+    from anasyn.report.folders import EVALUATION_NAMES, PAGE
     from anasyn.report.plots import plot_names
     from anasyn.report.text import print_evaluation
     from anasyn.robustness.audit import audit_names
@@ -153,7 +155,7 @@ def evaluate(
     if out:
         strangers = not known_labels(classifier.classes, test.labels).all()
         pictures = plot_names(threats, tree=bool(classifier.pipeline.nodes), unknown=strangers)
-        OutputFolder(out, *audit_names(threats), *pictures)
+        OutputFolder(out, *audit_names(threats), *pictures, *EVALUATION_NAMES)
     images = with_origin(1 - to_unit(test.images) if invert else test.images, origin)
     evaluation = anasyn.evaluate(
         classifier,
@@ -169,6 +171,9 @@ def evaluate(
     notify(*dict.fromkeys(reading.notes))
     if out:
         anasyn.plot_evaluation(evaluation, out)
+        title = f"{Path(model).stem} on {stem_of(data)}"
+        anasyn.write_report(classifier, evaluation, out, files=test.files, title=title)
+        notify(f"Wrote {out / PAGE}.")
     if json:
         print_json(evaluation.summary())
     else:

@@ -40,9 +40,10 @@ Only the best few of those are compared in full."""
 SCORES_AT_ONCE = 6_000_000
 
 
-def fingerprints(images: Tensor) -> Tensor:
-    """(distinct images, 32) uint8, for NCHW images. They are sorted, to hide their order."""
+def fingerprints(images: Tensor, known: Tensor | None = None) -> Tensor:
+    """(distinct images, 32) uint8, for NCHW images and any `known`. Sorting hides their order."""
     prints = _describe(images)[1]
+    prints = prints if known is None else torch.cat([known, prints])
     return prints[_distinct(prints)[0]]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +20,9 @@ from anasyn.data.images import (
     Shape,
     Size,
     choose_shape,
+    file_names,
     read_all,
+    resized,
     stored_shape,
     to_unit,
 )
@@ -75,21 +78,29 @@ def load_data(
 
 
 def read_data(
-    source: PathLike | TorchDataset, reading: Reading, size: Size | None, grey: bool | None
+    source: PathLike | TorchDataset,
+    reading: Reading,
+    size: Size | None,
+    grey: bool | None,
+    *,
+    hold_out: bool = True,
 ) -> Dataset:
+    """Without `hold_out`, a source that has no test split gets an empty one."""
     with _opened(source, reading) as (first, second, origin):
         shape = _shape_for(first, size, grey)
         if isinstance(first, Split) and isinstance(second, Split) and second.shape != first.shape:
             raise AnasynError(
                 f"{source} has {first.shape} training images, but {second.shape} test images."
             )
-        train = _prepared(first, shape)
-        if second is None:
+        train = _prepared(first, shape, reading)
+        if second is None and not hold_out:
+            test = train[torch.arange(0)]
+        elif second is None:
             keys = None if train.groups is not None or not len(train) else _lot_keys(first)
             kept, held = train.hold_out(TEST_SHARE, seed=0, keys=keys, progress=True)
             train, test = train[kept], train[held]
         else:
-            test = _prepared(second, shape)
+            test = _prepared(second, shape, reading)
     with_origin(test.images, origin)
     return Dataset(train, test, held_out=second is None)
 
@@ -97,7 +108,7 @@ def read_data(
 def read_test_images(source: PathLike, reading: Reading, shape: Shape) -> tuple[Split, Origin]:
     """The test split at a model's shape. With the origin `held out`, it is all the images."""
     with _opened(source, reading) as (train, test, origin):
-        return _prepared(train if test is None else test, shape), origin
+        return _prepared(train if test is None else test, shape, reading), origin
 
 
 def with_origin(images: torch.Tensor, origin: Origin) -> torch.Tensor:
@@ -222,19 +233,17 @@ def _shape_for(part: Part, size: Size | None, grey: bool | None) -> Shape:
     return shape if grey is None else shape._replace(channels=1 if grey else 3)
 
 
-def _prepared(part: Part, shape: Shape) -> Split:
-    """An array is resized as a file with the same pixels would be."""
-    if isinstance(part, Listing):
-        images = read_all(part.images, shape, progress=True)
-        return Split.of(images, part.labels, shape, part.groups)
-    if part.shape == shape or len(part) == 0:
-        return part
-    resized = []
-    for some in part.images.split(256):
-        levels = (255 * to_unit(some)).round().byte().permute(0, 2, 3, 1).squeeze(3).numpy()
-        resized.append(read_all([Image.fromarray(image) for image in levels], shape))
-    return Split(torch.cat(resized), part.labels, part.groups)
+def _prepared(part: Part, shape: Shape, reading: Reading) -> Split:
+    if isinstance(part, Split):
+        return part if part.shape == shape else replace(part, images=resized(part.images, shape))
+    images = read_all(part.images, shape, progress=True)
+    files = file_names(part.images)
+    if files is not None and reading.unpacked:
+        files[:] = [name.replace(*reading.unpacked, 1) for name in files]
+    return replace(Split.of(images, part.labels, shape, part.groups), files=files)
 
 
 def _lot_keys(part: Part) -> torch.Tensor:
-    return checksums((_prepared(part, THUMBNAIL) if isinstance(part, Listing) else part).images)
+    if isinstance(part, Split):
+        return checksums(part.images)
+    return checksums(read_all(part.images, THUMBNAIL, progress=True))

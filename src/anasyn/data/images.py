@@ -108,6 +108,41 @@ def in_batches(images: Images, shape: Shape, size: int) -> tuple[int, Iterator[T
     )
 
 
+def prepared(frames: Images, shape: Shape) -> Tensor:
+    """Checked NCHW images of `shape`. An array is resized as a file with the same pixels would be.
+
+    `frames` may also be one frame, or a sequence of frames of any sizes.
+    """
+    if (pictures := _pictures(frames)) is not None:
+        return read_all(pictures, shape)
+    if isinstance(frames, Sequence):
+        each = [
+            prepared(frame if _pictures(frame) else _from_array(frame)[None], shape)
+            for frame in frames
+        ]
+        return torch.cat([to_unit(image) for image in each])
+    images = _from_array(frames)
+    if images.ndim == 2 or (images.ndim == 3 and images.shape[2] in CHANNELS):
+        images = images[None]
+    images = _check_values(_to_nchw(images, None, from_torch=isinstance(frames, Tensor)))
+    return images if Shape(*images.shape[1:]) == shape else resized(images, shape)
+
+
+def resized(images: Tensor, shape: Shape) -> Tensor:
+    """NCHW images, as files with their pixels would be read."""
+    levels = ((255 * to_unit(image)).round().byte().permute(1, 2, 0).squeeze(2) for image in images)
+    each = [read_all([Image.fromarray(some.cpu().numpy())], shape) for some in levels]
+    return torch.cat(each) if each else images.new_zeros(0, *shape)
+
+
+def file_names(images: Any) -> NDArray[Any] | None:
+    """Of pictures that are all files."""
+    pictures = _pictures(images)
+    if not pictures or any(isinstance(picture, Image.Image) for picture in pictures):
+        return None
+    return np.array([name_of(picture) for picture in pictures], dtype=object)
+
+
 def _pictures(images: Any) -> list[Picture] | None:
     kinds = (str, os.PathLike, Image.Image, Encoded)
     if isinstance(images, kinds):
@@ -186,7 +221,7 @@ def _from_array(images: Any) -> Tensor:
     except (TypeError, ValueError, RuntimeError) as error:
         raise AnasynError(
             "Images must be one numeric array with all images the same size, "
-            "or a list of paths or PIL images."
+            "or a list of paths or PIL images. model.prepare(frames) brings arrays to one size."
         ) from error
 
 
@@ -204,7 +239,7 @@ def _to_nchw(images: Tensor, shape: Shape | None, *, from_torch: bool) -> Tensor
     if shape and not fitting and images.ndim == 3 and 3 in (given[0], given[2]):
         raise AnasynError(
             f"The model takes {shape} images, and an array of shape {given} looks like one colour "
-            "image of another size. Pass it as a PIL image, which is resized."
+            "image of another size. Resize it with model.prepare(image)."
         )
     if not readings or 0 in given[1:]:
         raise AnasynError(
@@ -212,7 +247,10 @@ def _to_nchw(images: Tensor, shape: Shape | None, *, from_torch: bool) -> Tensor
         )
     if not fitting:
         found = Shape(*readings[0].shape[1:])
-        raise AnasynError(f"The model takes {shape} images, but these are {found}.")
+        raise AnasynError(
+            f"The model takes {shape} images, but these are {found}. Resize them with "
+            "model.prepare(images)."
+        )
     if (len(fitting) > 1 and not from_torch) or (
         shape is None and images.ndim == 3 and given[2] in CHANNELS
     ):

@@ -39,6 +39,7 @@ def opened_path(path: Path, reading: Reading) -> Iterator[Parts]:
         return
     with tempfile.TemporaryDirectory() as folder:
         _unzip(path, Path(folder), reading)
+        reading.unpacked = folder, str(path)
         try:
             parts = _read_path(Path(folder), reading)
             reading.notes[:] = (note.replace(folder, str(path)) for note in reading.notes)

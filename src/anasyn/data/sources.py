@@ -55,6 +55,8 @@ class Reading:
     """A sentence for whatever was passed over, merged or changed."""
     files: set[Path] = field(default_factory=set)
     """The tables and arrays that were read. Pictures are in the listings."""
+    unpacked: tuple[str, str] | None = None
+    """Of a zip file: the temporary folder that holds its contents, and its own name."""
     classes_listed: bool = False
     """True if the source lists its class names, which then cannot be slips of the pen."""
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from anasyn.data.copies import checksums, link_copies
-from anasyn.data.images import Images, Shape, as_tensor
+from anasyn.data.images import Images, Shape, as_tensor, file_names, to_unit
 from anasyn.data.labels import Labels, as_labels
 from anasyn.seeds import seed_for
 from anasyn.tensors import digest
@@ -32,6 +32,8 @@ class Split:
     labels: NDArray[Any]
     groups: NDArray[Any] | None = None
     """Images with one value here, such as the frames of one video, are never split."""
+    files: NDArray[Any] | None = None
+    """Each image's file name, if they came from files."""
 
     @classmethod
     def of(
@@ -43,7 +45,8 @@ class Split:
     ) -> Self:
         tensor = as_tensor(images, shape).cpu()
         labels = as_labels(labels, len(tensor))
-        return cls(tensor, labels, None if groups is None else as_labels(groups, len(tensor)))
+        groups = None if groups is None else as_labels(groups, len(tensor))
+        return cls(tensor, labels, groups, file_names(images))
 
     @property
     def shape(self) -> Shape:
@@ -53,8 +56,28 @@ class Split:
         return len(self.labels)
 
     def __getitem__(self, indices: Tensor) -> "Split":
-        groups = None if self.groups is None else self.groups[indices.numpy()]
-        return Split(self.images[indices], self.labels[indices.numpy()], groups)
+        rows, optional = indices.numpy(), (self.groups, self.files)
+        groups, files = (None if column is None else column[rows] for column in optional)
+        return Split(self.images[indices], self.labels[rows], groups, files)
+
+    def joined(self, other: "Split") -> "Split":
+        """Where only one of the two has groups, each image of the other is a group of its own."""
+        if len(other) == 0:
+            return self
+        parts, groups, files = (self, other), None, None
+        if self.groups is not None or other.groups is not None:
+            lone = np.char.add(
+                "image without a group, ", np.arange(len(self) + len(other)).astype(str)
+            )
+            names = zip(parts, np.split(lone, [len(self)]), strict=True)
+            groups = np.concatenate(
+                [own if p.groups is None else p.groups.astype(str) for p, own in names]
+            )
+        if self.files is not None and other.files is not None:
+            files = np.concatenate([self.files, other.files])
+        alike = self.images.dtype == other.images.dtype
+        images = torch.cat([part.images if alike else to_unit(part.images) for part in parts])
+        return Split(images, np.concatenate([self.labels, other.labels]), groups, files)
 
     def digest(self) -> str:
         """A checksum of the images, the labels and their order."""

@@ -18,6 +18,7 @@ from anasyn.lenses.trained import TrainedLens
 from anasyn.pipelines.base import Energies, Evidence, Pipeline, Radii
 from anasyn.pipelines.drawing import descend_in_pixels
 from anasyn.pipelines.explanations import Samples
+from anasyn.proofs.export import ProvingAtlas
 from anasyn.proofs.prover import NORMS, Prover
 from anasyn.proofs.rejection import rejection_radii
 from anasyn.seeds import stream
@@ -85,10 +86,14 @@ class AtlasPipeline(Pipeline, Generic[AnyLens]):
     def evidence(self, images: Tensor, count: int) -> Evidence:
         energies = self(images).values
         leading = energies.argsort(dim=1, stable=True)[:, :count]
-        pictures = self._drawings(images, leading)
+        pictures = self.drawings(images, leading)
         return Evidence(
             energies, leading, energies.gather(1, leading), pictures, [[]] * len(images)
         )
+
+    def drawings(self, images: Tensor, class_ids: Tensor) -> Tensor:
+        """(images, count, pixels): each image as the classes in its row would draw it."""
+        raise NotImplementedError
 
     def samples(self, count: int) -> list[Samples]:
         classes, device = self.blueprint.classes.tolist(), self.charts.centres.device
@@ -103,16 +108,17 @@ class AtlasPipeline(Pipeline, Generic[AnyLens]):
     def rejection_prover(self, surely_rejects: Callable[[Tensor, Tensor], Tensor]) -> Radii:
         return partial(rejection_radii, self.proofs, self.likelihood, surely_rejects)
 
+    def exportable(self) -> nn.Module:
+        # ONNX Runtime has no convolution in float64.
+        precision = torch.float32 if self.proofs.matrix is None else torch.float64
+        return ProvingAtlas(self.solved[precision].lens, self.likelihood, self.proofs)
+
     def _apply(self, *arguments: Any, **options: Any) -> Self:
         """The solved copies follow the weights to another device."""
         super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
         if self.solved:
             self.prepare()
         return self
-
-    def _drawings(self, images: Tensor, class_ids: Tensor) -> Tensor:
-        """(images, count, pixels): each image as the classes in its row would draw it."""
-        raise NotImplementedError
 
     def _chart_pictures(self, charts: Tensor) -> Tensor:
         raise NotImplementedError
@@ -127,10 +133,7 @@ class SubspaceAtlas(AtlasPipeline[Subspace]):
         # Where brightness is free, a photograph's margins are small beside its float32 error.
         self.tries_float32 = not self.likelihood.through_zero
 
-    def exportable(self) -> nn.Module:
-        return self.solved[torch.float64]
-
-    def _drawings(self, images: Tensor, class_ids: Tensor) -> Tensor:
+    def drawings(self, images: Tensor, class_ids: Tensor) -> Tensor:
         lens, charts = (quick := self.solved[torch.float32]).lens, quick.charts
         points = lens(images)
         by_class = charts.scores(points, charts.along(points)).T.unflatten(1, (-1, charts.each))
@@ -167,10 +170,7 @@ class TrainedLensAtlas(AtlasPipeline[TrainedLens]):
         # Without oneDNN, torch may convolve by Winograd's method, whose rounding we do not bound.
         self.tries_float32 = torch.backends.mkldnn.is_available() or not self.lens.convolutions
 
-    def exportable(self) -> nn.Module:
-        return self.solved[torch.float32]  # ONNX Runtime has no convolution in float64
-
-    def _drawings(self, images: Tensor, class_ids: Tensor) -> Tensor:
+    def drawings(self, images: Tensor, class_ids: Tensor) -> Tensor:
         lengths = self.MAX_CHANGE * self.lens.contrasts(images)
         images = images.unflatten(1, self.blueprint.shape)
         pictures = [self._drawn(images, ids, lengths, self.CHANGE_COST) for ids in class_ids.T]

@@ -115,7 +115,7 @@ class Pipeline(nn.Module):
         return None
 
     def exportable(self) -> nn.Module | None:
-        """The same map to (images, classes) energies, with no branch on a value."""
+        """The same map to energies, beside proved L2 radii, with no branch on a value."""
         return None
 
     @property

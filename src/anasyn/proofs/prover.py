@@ -35,6 +35,12 @@ class Prover:
         at_once = min(self.charts.points_at_once // 2, max(16, 200_000 // self.pixels))
         return torch.cat([self._radii(part, norm) for part in images.double().split(at_once)])
 
+    def point_radii(self, charts: Solved, points: Tensor) -> Tensor:
+        """How far each point can move behind the lens, by the plain bound alone."""
+        radii = bounds.plain_radii(self._margins(charts, points)[0])[0].amin(dim=1)
+        # Behind a convolution, the slack holds only so far.
+        return radii.minimum(points.norm(dim=1)) if self.matrix is None else radii
+
     def float32_doubt(self, lengths: Tensor, errors: Tensor) -> Tensor:
         """The margin that float32 could get wrong, for points so long and at most so far off."""
         _, rank, dimensions = self.charts.frames.shape
@@ -54,16 +60,19 @@ class Prover:
         )
         return 8 * ROUNDOFF * (self._scale(longest) + self.floor)
 
+    def _margins(self, charts: Solved, points: Tensor) -> tuple[bounds.Margins, Tensor]:
+        """Less the slack (images, 1), which is returned too."""
+        margins, slack = bounds.margins_of(charts, points), self._slack(points.norm(dim=1))[:, None]
+        return margins._replace(values=margins.values - slack), slack
+
     def _radii(self, images: Tensor, norm: str) -> Tensor:
         points = self.lens(images)
-        lengths, margins = points.norm(dim=1), bounds.margins_of(self.charts, points)
-        slack = self._slack(lengths)[:, None]
-        margins = margins._replace(values=margins.values - slack)
-        radii, t = bounds.plain_radii(margins)  # (images, charts)
         # An L2 ball holds the L1 ball of the same radius, and a smaller Linf ball.
         inscribed = 1 / math.sqrt(self.pixels) if norm == "linf" else 1
         if self.matrix is None:
-            return inscribed * radii.amin(dim=1).minimum(lengths)  # as far as the slack holds
+            return inscribed * self.point_radii(self.charts, points)
+        margins, slack = self._margins(self.charts, points)
+        radii, t = bounds.plain_radii(margins)  # (images, charts)
         plain, rivals = radii.topk(self._tightened_rivals, largest=False)
         # Any point gives a sound bound, so float32 is enough to look for a good one.
         quick, exact = (

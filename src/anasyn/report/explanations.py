@@ -17,8 +17,10 @@ from anasyn.pipelines.explanations import Explanation
 from anasyn.report.figures import legible, listed, plain_text, save_figure, shortened, show
 
 MAX_EXPLAINED = 24
+KEY = "the image is darker", "the image is brighter"
+"""What the two ends of a difference's colours mean."""
 # In inches.
-SIDE, COLUMN, ROW, HEADING, MARGIN = 1.0, 1.2, 1.45, 0.35, 0.15
+SIDE, COLUMN, ROW, HEADING, MARGIN, KEY_ROW = 1.0, 1.2, 1.45, 0.35, 0.15, 0.3
 
 
 def plot_explanations(
@@ -28,7 +30,10 @@ def plot_explanations(
     check_count(len(explanations))
     pairs = max(3, *(len(explanation.reconstructions) for explanation in explanations))
     heights = [HEADING + ROW * (1 + math.ceil(len(e.decisions) / pairs)) for e in explanations]
-    width, height = COLUMN * (1 + 2 * pairs) + MARGIN, sum(heights) + MARGIN
+    keys = [("difference from the drawing:", "bwr", KEY)]
+    if any(explanation.decisions for explanation in explanations):
+        keys.append(("frame of a decision's side:", "RdYlGn", ("unlikely", "likely")))
+    width, height = COLUMN * (1 + 2 * pairs) + MARGIN, sum(heights) + MARGIN + KEY_ROW * len(keys)
     figure = Figure(figsize=(width, height))
 
     def cell(column: float, top: float) -> Axes:
@@ -44,7 +49,7 @@ def plot_explanations(
         for rank, drawn in enumerate(explanation.reconstructions):
             title = f"{listed(drawn.classes, 18)}\nenergy {drawn.energy:.1f}"
             show(cell(1.1 + 2 * rank, top), drawn.picture, title)
-            difference = difference_picture(explanation, drawn.picture)
+            difference = difference_picture(explanation.image, drawn.picture)
             show(cell(2 + 2 * rank, top), difference, "difference")
         for step, decision in enumerate(explanation.decisions):
             row, column = top + ROW * (1 + step // pairs), 1.1 + 2 * (step % pairs)
@@ -57,7 +62,21 @@ def plot_explanations(
             note = "decisions,\nwith each\nside's energy\nand likelihood"
             place = MARGIN / width, 1 - (top + 2 * ROW - SIDE / 2) / height
             figure.text(*place, note, fontsize=8, va="center")
+    for row, key in enumerate(reversed(keys)):
+        _draw_key(figure, MARGIN + KEY_ROW * row, *key)
     save_figure(figure, Path(path))
+
+
+def _draw_key(figure: Figure, bottom: float, name: str, colours: str, ends: Sequence[str]) -> None:
+    """`bottom` is in inches."""
+    width, height = figure.get_size_inches()
+    bar = figure.add_axes((3 * COLUMN / width, bottom / height, SIDE / width, 0.12 / height))
+    bar.imshow(np.linspace(0, 1, 64)[None], cmap=colours, aspect="auto")
+    bar.set(xticks=[], yticks=[])
+    style: dict[str, Any] = {"fontsize": 8, "va": "center", "transform": bar.transAxes}
+    bar.text((MARGIN - 3 * COLUMN) / SIDE, 0.5, name, **style)
+    bar.text(-0.05, 0.5, ends[0], ha="right", **style)
+    bar.text(1.05, 0.5, ends[1], **style)
 
 
 def check_count(images: int) -> None:
@@ -72,8 +91,7 @@ def verdict(explanation: Explanation) -> str:
     return f"{label}, {explanation.confidence:.1%} sure"
 
 
-def difference_picture(explanation: Explanation, drawing: NDArray[Any]) -> NDArray[Any]:
-    """Red where the image is brighter than the drawing, and blue where it is darker."""
-    contrast = max(float(explanation.image.max() - explanation.image.min()), 0.05)
-    gap = (explanation.image - drawing).mean(axis=0) / contrast
+def difference_picture(image: NDArray[Any], drawing: NDArray[Any]) -> NDArray[Any]:
+    """From blue, through white, to red, as `KEY` says. The ends are the image's whole contrast."""
+    gap = (image - drawing).mean(axis=0) / max(float(image.max() - image.min()), 0.05)
     return np.asarray(colormaps["bwr"](0.5 + gap / 2))[..., :3].transpose(2, 0, 1)

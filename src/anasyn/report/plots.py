@@ -8,9 +8,10 @@ import torch
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from anasyn.classifiers.files import Milestone
 from anasyn.data.images import to_unit
 from anasyn.files import OutputFolder, PathLike
-from anasyn.report.figures import encoded, shortened, show
+from anasyn.report.figures import encoded, legible, plain_text, shortened, show
 from anasyn.report.trees import draw_node_accuracies
 from anasyn.robustness.results import Evaluation, Robustness
 from anasyn.robustness.strangers import Strangers
@@ -23,9 +24,9 @@ def plot_evaluation(evaluation: Evaluation, folder: PathLike) -> None:
     """Write each threat's curve and examples, a tree's accuracies, and unknown images' novelty."""
     figures = [draw_node_accuracies(evaluation.nodes)] if evaluation.nodes else []
     if evaluation.unknown and evaluation.novelty is not None:
-        figures.append(_novelty(evaluation.novelty, evaluation.unknown))
+        figures.append(draw_novelty(evaluation.novelty, evaluation.unknown))
     for attack in evaluation.attacks:
-        figures += [draw_curves({"model": attack}), _examples(evaluation, attack)]
+        figures += [draw_curves({"model": attack}), draw_examples(evaluation, attack)]
     threats = [attack.threat for attack in evaluation.attacks]
     names = plot_names(threats, tree=bool(evaluation.nodes), unknown=bool(evaluation.unknown))
     output = OutputFolder(folder, *names)
@@ -44,9 +45,9 @@ def draw_curves(attacks: Mapping[str, Robustness]) -> Figure:
     epsilon = first.threat.epsilon
     distances = np.concatenate([attack.distances for attack in attacks.values()])
     end = max(2 * epsilon, np.quantile(np.nan_to_num(distances, posinf=0), 0.95)) or 1
-    radii = np.linspace(0, end, 400)
+    radii, lines = np.linspace(0, end, 400), {}
     for number, (name, attack) in enumerate(attacks.items()):
-        colour, prefix = f"C{number}", f"{name}, " if len(attacks) > 1 else ""
+        colour, prefix = f"C{number}", f"{shortened(name, 24)}, " if len(attacks) > 1 else ""
         for sizes, style, label in (
             (attack.distances, "-", "under attack"),
             (attack.certificates, "--", "proved"),
@@ -54,18 +55,31 @@ def draw_curves(attacks: Mapping[str, Robustness]) -> Figure:
         ):
             if sizes is not None and not (style == ":" and len(attacks) > 1):
                 accuracy = 100 * (sizes > radii[:, None]).mean(axis=1)
-                axes.plot(radii, accuracy, style, color=colour, label=prefix + label)
+                lines[prefix + label] = axes.plot(radii, accuracy, style, color=colour)[0]
         share, (low, high) = attack.robust_accuracy, attack.interval
         bars = [[100 * max(0, share - low)], [100 * max(0, high - share)]]
         axes.errorbar(epsilon, 100 * share, bars, fmt="o", color=colour, markersize=4, capsize=3)
     axes.set(xlim=(0, end), ylim=(0, 101), xlabel=f"{first.threat.norm} radius")
     axes.set_ylabel(f"accuracy on {len(first.distances):,} images (%), with 95% interval")
     axes.grid(alpha=0.3)
-    axes.legend(fontsize=8)
+    for text in axes.legend(lines.values(), map(legible, lines), fontsize=8).get_texts():
+        text.set(**plain_text())
     return figure
 
 
-def _novelty(known: NDArray[Any], unknown: Strangers) -> Figure:
+def draw_training(history: Sequence[Milestone]) -> Figure:
+    figure = Figure(figsize=(8, 2.8), layout="constrained")
+    losses, accuracies = figure.subplots(1, 2, sharex=True)
+    measured = [(p.update, 100 * p.accuracy) for p in history if p.accuracy is not None]
+    losses.plot([point.update for point in history], [point.loss for point in history], ".-", ms=3)
+    accuracies.plot(*zip(*measured, strict=True), ".-", color="C2")
+    for axes, name in ((losses, "loss"), (accuracies, "validation accuracy (%)")):
+        axes.set(xlabel="updates", ylabel=name, xlim=(0, None))
+        axes.grid(alpha=0.3)
+    return figure
+
+
+def draw_novelty(known: NDArray[Any], unknown: Strangers) -> Figure:
     """The most extreme scores are drawn in the end bars."""
     figure = Figure(figsize=(6, 4), layout="constrained")
     axes, ends = figure.subplots(), np.quantile(np.append(known, unknown.novelty), [0.005, 0.98])
@@ -82,7 +96,7 @@ def _novelty(known: NDArray[Any], unknown: Strangers) -> Figure:
     return figure
 
 
-def _examples(evaluation: Evaluation, attack: Robustness) -> Figure:
+def draw_examples(evaluation: Evaluation, attack: Robustness) -> Figure:
     """The sample's first examples, those within the radius before the rest."""
     found = np.flatnonzero((attack.distances > 0) & np.isfinite(attack.distances))
     rows = found[np.argsort(attack.robust[found], kind="stable")][:EXAMPLES]

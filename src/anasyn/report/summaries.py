@@ -30,7 +30,9 @@ def describe_data(source: str, reading: Reading, data: Dataset) -> list[str]:
     if len(classes) > MAX_LISTED:
         classes = [*by_size[:5], "...", *by_size[-5:]]
     split = f"{len(train):,} images to train on, and a test split of {len(test):,}."
-    if held_out:
+    if len(test) == 0:
+        split = f"{len(train):,} images, and no test split."
+    elif held_out:
         together = "copies" if train.groups is None else "copies and groups"
         split = (
             f"{len(train):,} images to train on. With no test split, {len(test):,} images are "

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.cells import cell_len
-from rich.console import Console, RenderableType
-from rich.table import Column, Table
+from rich.console import Console
 from rich.tree import Tree
 
 from anasyn.data.sources import first_few
@@ -15,19 +14,27 @@ from anasyn.progress import printable
 
 Record = Mapping[str, Any]
 
-MAX_NAMES = 12
+MAX_NAMES, MAX_COPIES, MAX_SUSPECTS = 12, 10, 50
+"""In a terminal."""
+
+
+def as_table(rows: Sequence[Mapping[str, str]]) -> str:
+    """Aligned by hand: rich would take a minute over 100,000 rows."""
+    lines = [[*map(printable, cells)] for cells in (rows[0], *(row.values() for row in rows))]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+
+    def aligned(line: list[str]) -> str:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        return "  ".join([line[0] + gaps[0], *map(str.__add__, gaps[1:], line[1:])])
+
+    return "\n".join(map(aligned, lines))
 
 
 def print_predictions(records: Sequence[Record]) -> None:
-    """Aligned by hand: rich would take a minute over 100,000 rows."""
     forms = {"file": "{}", "label": "{}", "confidence": "{:.1%}", "rejected": "{}", "radius": "{}"}
     forms["novelty"] = "{:.2f}"
     names = [name for name in forms if name in records[0]]
-    lines = [names, *([printable(forms[n].format(record[n])) for n in names] for record in records)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        print(line[0] + gaps[0], *map(str.__add__, gaps[1:], line[1:]), sep="  ")
+    print(as_table([{name: forms[name].format(row[name]) for name in names} for row in records]))
 
 
 def print_tree(nodes: Sequence[tuple[Sequence[Any], Sequence[Any], str]]) -> None:
@@ -38,16 +45,16 @@ def print_tree(nodes: Sequence[tuple[Sequence[Any], Sequence[Any], str]]) -> Non
         parent = parents.get(frozenset([*left, *right]))
         branch = parent.add(text) if parent else Tree(text)
         parents[frozenset(left)] = parents[frozenset(right)] = branch
-    _print(next(iter(parents.values())))
+    # Names stay plain text, and lines are never wrapped.
+    console = Console(width=10_000, markup=False, emoji=False, highlight=False)
+    console.print(next(iter(parents.values())))
 
 
-def _print(renderable: RenderableType) -> None:
-    """With names as plain text, and lines never wrapped."""
-    Console(width=10_000, markup=False, emoji=False, highlight=False).print(renderable)
+def to_csv(records: Sequence[Record], columns: Sequence[str] = ()) -> bytes:
+    """`columns` are the records' keys, and are needed if there may be no record.
 
-
-def to_csv(records: Sequence[Record]) -> bytes:
-    """A spreadsheet runs a cell that starts like a formula, so those get a leading apostrophe."""
+    A spreadsheet runs a cell that starts like a formula, so those get a leading apostrophe.
+    """
 
     def cell(value: object) -> object:
         formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
@@ -55,7 +62,7 @@ def to_csv(records: Sequence[Record]) -> bytes:
 
     text = io.StringIO()
     rows = [[cell(value) for value in record.values()] for record in records]
-    csv.writer(text).writerows([list(records[0]), *rows])
+    csv.writer(text).writerows([columns or list(records[0]), *rows])
     return text.getvalue().encode("utf-8", "backslashreplace")
 
 
@@ -80,7 +87,7 @@ def print_evaluation(summary: Record) -> None:
         print_tree([(node["left"], node["right"], _node(node)) for node in summary["nodes"]])
     for attack in summary["attacks"]:
         robust = format_share(attack["robust_accuracy"], attack)
-        print(f"\n{_threat(attack)} robust accuracy: {robust}")
+        print(f"\n{threat_name(attack)} robust accuracy: {robust}")
         if attack["proved_accuracy"] is not None:
             print(f"  proved accuracy: {attack['proved_accuracy']:.2%}")
         median = attack["median_distance"]
@@ -107,48 +114,48 @@ def _print_unknown(unknown: Record) -> None:
     print(f"  rejected: {format_share(unknown['caught'], unknown)}")
     print(f"  AUROC of the novelty, against the known classes: {unknown['auroc']:.3f}")
     for attack in unknown["attacks"]:
-        print(f"  accepted under {_threat(attack)}: {format_share(attack['accepted'], attack)}")
+        print(f"  accepted under {threat_name(attack)}: {format_share(attack['accepted'], attack)}")
         if attack["proved_rejected"] is not None:
             print(f"    proved to stay rejected: {attack['proved_rejected']:.2%}")
 
 
-def comparison_rows(summaries: Sequence[Record]) -> list[dict[str, str]]:
-    def mean(record: Record, name: str) -> str:
-        deviation = "" if record["deviation"] is None else f" ± {100 * record['deviation']:.1f}"
-        return f"{record[name]:.1%}{deviation}{' (!)' if record.get('flagged') else ''}"
+def print_check(summary: Record) -> None:
+    def name(entry: Record) -> str:
+        return str(entry["file"] or f"{entry['split']} image {entry['index']}")
 
-    def row(summary: Record) -> dict[str, str]:
-        cells = {"method": summary["method"], "accuracy": mean(summary, "accuracy")}
-        for attack in summary["attacks"]:
-            proved = attack["proved_accuracy"]
-            cells[f"robust {_threat(attack)}"] = mean(attack, "robust_accuracy")
-            cells[f"proved {_threat(attack)}"] = "-" if proved is None else f"{proved:.1%}"
-        return cells | {
-            "searches": f"{summary['searches_per_image']:.1f}",
-            "ms/image": f"{1000 / summary['images_per_second']:.3f}",
-            "training": f"{summary['training_seconds']:,.0f} s",
+    copies, suspects = summary["copies"], summary["suspects"]
+    classes, splits = (
+        sum(some[f"across_{kind}"] for some in copies) for kind in ("classes", "splits")
+    )
+    print(
+        f"Sets of copies: {len(copies):,}; across classes: {classes:,}; across splits: {splits:,}."
+    )
+    for some in copies[:MAX_COPIES]:
+        names = [f"{name(entry)} ({entry['label']})" for entry in some["images"]]
+        print(printable(f"  {first_few(names, 4)}"))
+    print(f"\nLabels that are probably wrong: {len(suspects):,} of {summary['images']:,}.")
+    rows = [
+        {
+            "file": name(one),
+            "label": str(one["label"]),
+            "suggested": str(one["suggested"]),
+            "confidence": f"{one['confidence']:.1%}",
         }
-
-    return [row(summary) for summary in summaries]
-
-
-def print_comparison(summaries: Sequence[Record]) -> None:
-    rows, first = comparison_rows(summaries), summaries[0]
-    columns = (Column(name, justify="left" if name == "method" else "right") for name in rows[0])
-    table = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*row.values())
-    _print(table)
-    print(f"\n{first['images']:,} test images; {first['attacks'][0]['images']:,} of them attacked.")
-    if any(attack["flagged"] for summary in summaries for attack in summary["attacks"]):
-        print("(!) A check for false robustness was flagged: see `anasyn evaluate --attack`.")
+        for one in suspects[:MAX_SUSPECTS]
+    ]
+    if rows:
+        print(as_table(rows))
+    if len(copies) > MAX_COPIES or len(suspects) > MAX_SUSPECTS:
+        print("\nThose are the worst. --json and --out give all.")
+    if summary["unchecked"]:
+        print(f"Not judged, as their classes have no other images: {summary['unchecked']:,}.")
 
 
 def _node(node: Record) -> str:
     return f"{node['accuracy']:.2%} of {node['images']:,}" if node["images"] else "no images"
 
 
-def _threat(attack: Record) -> str:
+def threat_name(attack: Record) -> str:
     return f"{attack['norm']}:{attack['epsilon']:.4g}"
 
 

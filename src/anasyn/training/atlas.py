@@ -8,6 +8,7 @@ from anasyn import processes
 from anasyn.classifiers.files import SavedModel
 from anasyn.configs import Atlas
 from anasyn.progress import notify
+from anasyn.training.continuing import inherited
 from anasyn.training.lens import train_lens
 from anasyn.training.run import Run
 from anasyn.training.subspace import train_subspace
@@ -18,7 +19,9 @@ RADIUS_WEIGHTS = (0.3, 1.5)
 
 
 def train_atlas(config: Atlas, run: Run) -> SavedModel:
-    if config.lens == "auto":
+    if run.earlier:
+        config = inherited(config, run.earlier)
+    elif config.lens == "auto":
         config = choose_lens(config, run)
         run = run.expecting("the lens", config)
     return (train_subspace if config.lens == "subspace" else train_lens)(config, run)

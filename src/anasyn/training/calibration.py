@@ -36,7 +36,7 @@ def calibrate(model: Classifier, run: Run) -> None:
         temperature = fit_rejector(Novelty(len(run.classes), run.shape), held).temperature
         scales.copy_(_scales(held.energies.double() / temperature, held.class_ids))
     score, held = _held_out(model, run)
-    folds, also_kept = _cross_validated(model, run, scales), None
+    folds, also_kept = [] if run.is_trial else _cross_validated(model, run, scales), None
     if not folds and len(held.energies) < 1 / (1 - KEPT_SHARE):  # a few can all be easy
         rows = torch.randperm(len(run.train.images), generator=stream(run.seed, "threshold"))
         rows = rows[: round(1 / (1 - KEPT_SHARE))]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from anasyn.data.images import to_unit
 from anasyn.pipelines.atlas import AtlasPipeline, SubspaceAtlas
 from anasyn.seeds import stream
 from anasyn.training.batches import augment
+from anasyn.training.continuing import take_charts, take_lens
 from anasyn.training.run import Run
 
 SUBSPACE_IMAGES = 10_000
@@ -34,10 +36,13 @@ def start_subspace(atlas: SubspaceAtlas, strength: float, run: Run) -> None:
     def varied(images: Tensor) -> Tensor:
         return augment(images, strength, rng).flatten(1)
 
-    chosen = images[torch.randperm(len(images), generator=rng)[:SUBSPACE_IMAGES]]
-    sample = _at_least(IMAGES_PER_TANGENT * dimensions, chosen, varied)
-    mean, axes = atlas.likelihood.subspace(sample, lambda rows: principal_axes(rows, dimensions))
-    lens.mean[:], lens.axes[:] = mean.half(), axes.half()  # as they will be saved
+    if run.earlier:
+        take_lens(lens, run.earlier)
+    else:
+        chosen = images[torch.randperm(len(images), generator=rng)[:SUBSPACE_IMAGES]]
+        sample = _at_least(IMAGES_PER_TANGENT * dimensions, chosen, varied)
+        mean, axes = atlas.likelihood.subspace(sample, partial(principal_axes, count=dimensions))
+        lens.mean[:], lens.axes[:] = mean.half(), axes.half()  # as they will be saved
     start_charts(atlas, varied, run)
     if run.start:
         _follow_decoders(atlas, run.start)
@@ -70,6 +75,8 @@ def start_charts(
     charts.tangents[:] /= (torch.stack(scatter).mean() / dimensions + 1e-6).sqrt()
     # A tangent that is exactly zero has no gradient, and would never grow.
     charts.tangents[:] += 0.01 * torch.randn(charts.tangents.shape, generator=rng) / dimensions**0.5
+    if run.earlier:
+        take_charts(atlas, run.earlier)
 
 
 def principal_axes(rows: Tensor, count: int) -> Tensor:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from anasyn import processes
+from anasyn.classifiers.files import Milestone
 from anasyn.errors import AnasynError
 from anasyn.files import check_writable, read_tensors, write_tensors
 
@@ -33,7 +34,9 @@ class Checkpoint:
             self.earlier_seconds = saved[0].get("seconds", 0.0)
         self.started_at = self.saved_at = time.monotonic()
 
-    def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> int:
+    def restore(
+        self, network: nn.Module, optimiser: torch.optim.Optimizer, history: list[Milestone]
+    ) -> int:
         """Load the saved state, if there is one, and return the number of finished rounds."""
         self.started_at = time.monotonic()
         if (saved := self._read()) is None:
@@ -46,10 +49,17 @@ class Checkpoint:
             (weights if owner == "network" else moments[int(owner)])[name] = tensor
         network.load_state_dict(weights)
         optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+        history[:] = map(Milestone._make, header["history"])
         return int(header["rounds"])
 
     def save_if_due(
-        self, network: nn.Module, optimiser: torch.optim.Optimizer, rounds: int, *, last: bool
+        self,
+        network: nn.Module,
+        optimiser: torch.optim.Optimizer,
+        rounds: int,
+        history: list[Milestone],
+        *,
+        last: bool,
     ) -> None:
         """The `last` round is always saved: calibration, which follows, can be slow."""
         if not last and time.monotonic() - self.saved_at < SECONDS_BETWEEN_SAVES:
@@ -61,7 +71,7 @@ class Checkpoint:
             for name, tensor in state.items()
         }
         seconds = self.earlier_seconds + time.monotonic() - self.started_at
-        header = self.identity | {"rounds": rounds, "seconds": seconds}
+        header = self.identity | {"rounds": rounds, "seconds": seconds, "history": history}
         write_tensors(self.path, "checkpoint", header, tensors)
         self.saved_at = time.monotonic()
 

@@ -53,7 +53,8 @@ def embed(config: Autoencoders, run: Run) -> Embedding:
     )
     blueprint = replace(sized(settings, run, 1, max_updates=MAX_UPDATES), classes=run.classes[:1])
     pipeline = searching_pipeline(blueprint, run.seed)
-    train_generator(pipeline, Grouping.whole(len(run.classes)), replace(run, checkpoint=None))
+    unwatched = replace(run, checkpoint=None, monitor=None)
+    train_generator(pipeline, Grouping.whole(len(run.classes)), unwatched)
     generator = pipeline.generator
 
     images, class_ids = run.train

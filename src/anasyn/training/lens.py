@@ -1,8 +1,9 @@
 """Train an atlas and its lens together, on the radii that they prove."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,9 +18,10 @@ from anasyn.seeds import stream
 from anasyn.specs import Blueprint, ChartsSpec, LensSpec, TrainingSpec
 from anasyn.training.batches import varied
 from anasyn.training.chart_starts import start_charts
+from anasyn.training.continuing import take_lens
 from anasyn.training.defaults import FEW_IMAGES, fill, within
 from anasyn.training.lens_objective import RadiusObjective
-from anasyn.training.lens_weights import constrained, start_axes
+from anasyn.training.lens_weights import constrained, start_axes, start_kernels
 from anasyn.training.loop import WARM_UP, optimise
 from anasyn.training.run import Run
 
@@ -51,14 +53,19 @@ def train_lens(config: Atlas, run: Run) -> SavedModel:
     atlas, spec = TrainedLensAtlas(blueprint), blueprint.spec(TrainingSpec)
     lens, rng = atlas.lens, stream(run.seed, "lens")
     vary = partial(varied, spec=spec, rng=rng, whole_pixels=lens.averages)
+    if run.earlier:
+        take_lens(lens, run.earlier)
+    else:
+        start_kernels(lens, rng)
     with constrained(lens, rng):
-        order = torch.randperm(len(run.train.images), generator=rng)
-        count = within(4 * len(lens.axes), START_VALUES // run.shape.pixels, START_IMAGES)
-        rows = order[torch.arange(count) % len(order)].split(100)
-        sample = (vary(to_unit(run.train.images[some])) for some in rows)
-        # The border of a crop is mostly clutter, which few images cannot learn to ignore.
-        dimming = 0.0 if config.lens != "shapes" else 0.3 if large else 1.0
-        start_axes(lens, torch.cat(list(sample)), dimming)
+        if not run.earlier:
+            order = torch.randperm(len(run.train.images), generator=rng)
+            count = within(4 * len(lens.axes), START_VALUES // run.shape.pixels, START_IMAGES)
+            rows = order[torch.arange(count) % len(order)].split(100)
+            sample = (vary(to_unit(run.train.images[some])) for some in rows)
+            # The border of a crop is mostly clutter, which few images cannot learn to ignore.
+            dimming = 0.0 if config.lens != "shapes" else 0.3 if large else 1.0
+            start_axes(lens, torch.cat(list(sample)), dimming)
         start_charts(atlas, vary, run, most=START_IMAGES // 4)
         sampler = run.sampler(Grouping.flat(len(run.classes)), images_at_once=128 if large else 64)
         objective = RadiusObjective(atlas.to(run.device), spec, sampler)
@@ -92,12 +99,14 @@ def lens_blueprint(config: Atlas, run: Run) -> Blueprint:
         mirror=False,
         clutter=False,
         charts=within(1, round(math.sqrt(run.images_per_class / sizes.first_chart)), 8),
-        updates=default_updates(config, images),
+        updates=round(run.effort * default_updates(config, images)),
     )
     # The first convolution leaves a grid of about 16 cells a side, or 32 for a texture's grain.
     cells = 32 if config.lens == "textures" else 16
     stride = max(1, round(math.sqrt(run.shape.height * run.shape.width) / cells))
-    constants = {"stride": stride, "noise": 1e-4}  # a lens shortens noise too
+    constants: Mapping[str, Any] = {"stride": stride, "noise": 1e-4}  # a lens shortens noise too
+    if run.earlier:
+        constants = run.earlier.pipeline.blueprint.constants
     roomy = fill(config, dimensions=sizes.dimensions)
     wanted = Blueprint(roomy, constants, run.classes, run.shape)
     with torch.device("meta"):

@@ -61,6 +61,8 @@ class RadiusObjective:
     STRANGER_WEIGHT, STRANGER_SOFTNESS = 2.0, 0.1
     """On a soft count of the pairs in which a stranger is drawn better than an ordinary image."""
 
+    searches_per_answer = 1
+
     def __init__(self, atlas: TrainedLensAtlas, spec: TrainingSpec, sampler: Sampler) -> None:
         self.atlas, self.lens, self.spec, self.sampler = atlas, atlas.lens, spec, sampler
 
@@ -82,6 +84,9 @@ class RadiusObjective:
             if others:
                 loss = loss + ramp * self._novelty_loss(charts, points, class_ids, others)
             yield loss + self.NOISE_WEIGHT * noise.mean()
+
+    def answers(self, images: Tensor) -> Tensor:
+        return self.atlas.charts.solve(torch.float32).class_scores(self.lens(images)).argmin(1)
 
     def _strangers(self, images: Tensor, rng: torch.Generator) -> list[Tensor]:
         """Flat images of each kind, with noise first."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from anasyn.generators.likelihoods import Photo
-from anasyn.lenses.layers import polyphase
+from anasyn.lenses.layers import Convolution, polyphase
 from anasyn.lenses.trained import TrainedLens
 from anasyn.specs import LikelihoodSpec
 from anasyn.training.chart_starts import SHARPER, principal_axes
@@ -35,13 +35,18 @@ class UnitNorm(nn.Module):
     probes: Tensor
     """(frequencies, inputs), complex as pairs."""
 
-    def __init__(self, kernel: Tensor, stride: int, rng: torch.Generator) -> None:
+    def __init__(self, layer: Convolution, rng: torch.Generator) -> None:
         super().__init__()
-        self.stride, (_, inputs, side, _) = stride, polyphase(kernel, stride).shape
+        self.stride, (_, inputs, side, _) = (
+            layer.stride,
+            polyphase(layer.kernel, layer.stride).shape,
+        )
         impulses = torch.eye(side**2).view(-1, side, side)
         waves = torch.fft.rfft2(impulses, s=(2 * side + 2,) * 2).flatten(1).T[:, None]
         self.register_buffer("waves", torch.view_as_real(waves.contiguous()), persistent=False)
         self.register_buffer("probes", torch.randn(len(waves), inputs, 2, generator=rng))
+        for _ in range(8):  # until the estimate has settled
+            self(layer.kernel)
 
     def forward(self, kernel: Tensor) -> Tensor:
         # (outputs, inputs * taps)
@@ -69,22 +74,24 @@ class Orthonormal(nn.Module):
 
 @contextmanager
 def constrained(lens: TrainedLens, rng: torch.Generator) -> Iterator[None]:
-    """Start the kernels. Inside this block, no weights can make the lens stretch by much."""
-    for depth, layer in enumerate(lens.layers):
-        with torch.no_grad():
-            if depth:
-                nn.init.orthogonal_(layer.kernel, generator=rng)
-            else:
-                layer.kernel.copy_(_edge_detectors(layer.kernel.shape, rng))
-        norm = UnitNorm(layer.kernel, layer.stride, rng)
-        for _ in range(8):  # until the estimate has settled
-            norm(layer.kernel)
-        parametrize.register_parametrization(layer, "kernel", norm)
+    """Inside this block, no weights can make the lens stretch by much."""
+    for layer in lens.layers:
+        parametrize.register_parametrization(layer, "kernel", UnitNorm(layer, rng))
+    parametrize.register_parametrization(lens, "axes", Orthonormal())
     yield
     for owner, name in [*((layer, "kernel") for layer in lens.layers), (lens, "axes")]:
         parametrize.remove_parametrizations(owner, name)
     for weight in lens.parameters():
         weight.data = weight.data.half().float()
+
+
+@torch.no_grad()
+def start_kernels(lens: TrainedLens, rng: torch.Generator) -> None:
+    for depth, layer in enumerate(lens.layers):
+        if depth:
+            nn.init.orthogonal_(layer.kernel, generator=rng)
+        else:
+            layer.kernel.copy_(_edge_detectors(layer.kernel.shape, rng))
 
 
 @torch.no_grad()
@@ -99,12 +106,12 @@ def start_axes(lens: TrainedLens, images: Tensor, dimming: float) -> None:
         lens.tint.copy_((LIGHT_SHARE * lens.level / colours).clamp(max=1))
     lens.dimming.add_(float(bool(lens.layers) and not lens.averages))
     features = torch.cat([F.normalize(lens.features(part)) for part in images.split(100)])
+    unconstrained = lens.get_parameter("parametrizations.axes.original")
     if lens.layers:
-        lens.axes.copy_(principal_axes(features, len(lens.axes)).T)
+        unconstrained.copy_(principal_axes(features, len(lens.axes)).T)
     else:
-        lens.axes.copy_(_sharp_axes(lens, features))
+        unconstrained.copy_(_sharp_axes(lens, features))
     lens.dimming.fill_(dimming)
-    parametrize.register_parametrization(lens, "axes", Orthonormal())
 
 
 def _sharp_axes(lens: TrainedLens, features: Tensor) -> Tensor:

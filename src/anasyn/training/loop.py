@@ -1,8 +1,8 @@
 """The one training loop."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -14,9 +14,6 @@ from anasyn.seeds import stream
 from anasyn.specs import TrainingSpec
 from anasyn.training.run import Run
 
-Objective = Callable[[float, torch.Generator], Iterator[Tensor]]
-"""From the share of training done and a random stream, to a loss for each update of a round."""
-
 ROUND = 50
 """Updates in a round. A round depends only on the weights, the optimiser and its own number, so a
 run that resumes at the start of one repeats nothing and skips nothing."""
@@ -25,6 +22,17 @@ DECAY = 0.6
 """The shares of a run over which the rate rises, and falls."""
 MAX_WEIGHT = 300.0
 """Far above a healthy run's. The final sigmoid keeps the loss finite when weights explode."""
+
+
+class Objective(Protocol):
+    searches_per_answer: int
+    """Roughly, and 1 if an answer needs no search."""
+
+    def __call__(self, progress: float, rng: torch.Generator) -> Iterator[Tensor]:
+        """From the share of training done, a loss for each update of a round."""
+
+    def answers(self, images: Tensor) -> Tensor:
+        """The class ids that the model, as it stands, gives flat images."""
 
 
 def optimise(
@@ -54,16 +62,17 @@ def optimise(
     optimiser = torch.optim.Adam(
         [{"params": some} for some in groups.values()], betas=(0.9, 0.99), fused=True
     )
-    checkpoint, progress = run.checkpoint, run.progress
+    checkpoint, monitor, progress = run.checkpoint, run.monitor, run.progress
+    history, status = (monitor.history, monitor.status) if monitor else ([], str)
     rounds = math.ceil(updates / ROUND)
-    finished = checkpoint.restore(network, optimiser) if checkpoint else 0
+    finished = checkpoint.restore(network, optimiser, history) if checkpoint else 0
     if finished and progress:
         notify(f"Continuing from update {min(finished * ROUND, updates):,} of {updates:,}.")
-    for number in track(range(finished, rounds), "Training", show=progress):
-        first = number * ROUND
+    for number in track(range(finished, rounds), "Training", show=progress, status=status):
+        first, last = number * ROUND, min((number + 1) * ROUND, updates)
         rng = stream(run.seed, "round" + "'" * processes.rank(), number)
-        losses = objective(first / updates, rng)
-        for update, loss in enumerate(itertools.islice(losses, min(ROUND, updates - first)), first):
+        losses: list[Tensor] = []
+        for update, loss in zip(range(first, last), objective(first / updates, rng), strict=False):
             done = (update + 0.5) / updates
             rate = learning_rate * min(done / warm_up, 1, (1 - done) / DECAY)
             for factor, group in zip(groups, optimiser.param_groups, strict=True):
@@ -74,10 +83,18 @@ def optimise(
             optimiser.step()
             for matrix, factor in muon_weights:
                 _muon_step(matrix, optimiser.state[matrix]["exp_avg"], factor * rate)
+            losses.append(loss.detach())
+            if monitor and update + 1 < last:
+                monitor.updated(update + 1, updates, losses[-1])
         processes.copy_from_main(network.state_dict().values())  # batch norms drift apart
-        _check_health(network, loss, update, learning_rate)
+        _check_health(network, torch.stack(losses).mean(), update, learning_rate)
+        if monitor:
+            searches = objective.searches_per_answer
+            monitor.finished_round(last, updates, losses, objective.answers, searches)
         if checkpoint:
-            checkpoint.save_if_due(network, optimiser, number + 1, last=number + 1 == rounds)
+            checkpoint.save_if_due(network, optimiser, number + 1, history, last=last == updates)
+    if progress and history:
+        notify(f"After {updates:,} updates: {status()}.")
     for weight in network.parameters():
         weight.data = weight.data.half().float()
 

@@ -39,6 +39,7 @@ class AutoencoderObjective:
     ) -> None:
         self.pipeline, self.generator, self.spec = pipeline, pipeline.generator, spec
         self.grouping, self.sampler = grouping, sampler
+        self.searches_per_answer = pipeline.decision.searches_per_image
         self.search_spec = replace(
             pipeline.search_spec,
             bank=max(8, self.BANK_BUDGET // len(grouping)),
@@ -65,6 +66,11 @@ class AutoencoderObjective:
                 owners = groups.repeat_interleave(tiles.shape[1])
                 loss = loss + self._discriminative(images, targets, owners)
             yield loss
+
+    def answers(self, images: Tensor) -> Tensor:
+        """Under the short search of training."""
+        self.pipeline.eval().prepare(self.search_spec)
+        return self.pipeline.forward(images).values.argmin(1)
 
     def _generative(self, targets: Tensor, groups: Tensor, rng: torch.Generator) -> Tensor:
         generator = self.generator

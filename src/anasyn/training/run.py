@@ -1,6 +1,7 @@
 """What a trainer is given: the data, split and numbered, and where and how to run."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -21,6 +22,8 @@ from anasyn.grouping.groups import Grouping
 from anasyn.tensors import digest
 from anasyn.training.batches import Sampler
 from anasyn.training.checkpoints import Checkpoint
+from anasyn.training.continuing import UPDATE_SHARE, checked_start, validation_seed
+from anasyn.training.monitor import Monitor, Update
 
 VALIDATION_SHARE = 0.1
 MAX_VALIDATION_IMAGES = 3000
@@ -48,7 +51,12 @@ class Run:
     checkpoint: Checkpoint | None = None
     progress: bool = False
     start: Classifier | None = None
-    """A trained model to start from."""
+    """A model whose decoders give an atlas its first charts."""
+    earlier: Classifier | None = None
+    """An atlas that this run continues."""
+    monitor: Monitor | None = None
+    effort: float = 1.0
+    """The share of an atlas's default updates that it gets."""
     is_trial: bool = False
     """Whether the model will only be scored, and then thrown away."""
 
@@ -63,6 +71,7 @@ class Run:
         checkpoint: Path | None = None,
         progress: bool = False,
         start: Classifier | None = None,
+        on_update: Callable[[Update], object] | None = None,
     ) -> Self:
         """Hold a validation split out of `data`. With one image a class, it is the data itself."""
         classes, class_ids = find_classes(data.labels)
@@ -71,31 +80,30 @@ class Run:
                 f"The images are {data.shape}, and the limit is {MAX_SIDE} pixels a side. "
                 "Shrink them (--size): more than 64 seldom helps."
             )
-        if start is not None and not (
-            start.pipeline.draws_each_class
-            and (start.shape, start.classes.tolist()) == (data.shape, classes.tolist())
-        ):
-            raise AnasynError(
-                "start must be an abs, eabs, tree or latent model of the same classes and image "
-                "size, with the likelihood pixels."
-            )
+        start, earlier = checked_start(start, config, data)
         share = min(VALIDATION_SHARE, MAX_VALIDATION_IMAGES / len(data))
-        kept, held = data.hold_out(share, seed, progress=progress)
+        kept, held = data.hold_out(share, validation_seed(earlier, seed), progress=progress)
         train, validation = _examples(data, class_ids, kept, held)
         # Another version may choose other sizes for the settings that are left open.
         settings = {"method": config.name, "seed": seed, "anasyn": version("anasyn")}
         settings |= asdict(config)
         saved = Checkpoint(checkpoint, data.digest(), settings) if checkpoint else None
-        return cls(data, classes, train, validation, seed, device, saved, progress, start)
+        context = seed, device, saved, progress, start, earlier, Monitor(*validation, on_update)
+        return cls(data, classes, train, validation, *context, UPDATE_SHARE if earlier else 1.0)
 
     def folds(self, count: int) -> list[Self]:
         """Trials that each hold out another part of the data. Too few images make fewer."""
-        class_ids, splits = find_classes(self.data.labels)[1], self.data.folds(count, self.seed)
-        parts = (_examples(self.data, class_ids, *split) for split in splits)
-        return [replace(self.as_trial(), train=train, validation=held) for train, held in parts]
+        return [self.on(*split) for split in self.data.folds(count, self.seed)]
+
+    def on(self, kept: Tensor, held: Tensor) -> Self:
+        """A trial that trains on these rows of the data, and holds out those."""
+        train, validation = _examples(self.data, find_classes(self.data.labels)[1], kept, held)
+        return replace(self.as_trial(), train=train, validation=validation)
 
     def as_trial(self) -> Self:
-        return replace(self, checkpoint=None, progress=False, is_trial=True)
+        """It starts afresh, since an earlier atlas has seen what a trial holds out."""
+        unwatched = replace(self, checkpoint=None, progress=False, monitor=None)
+        return replace(unwatched, earlier=None, is_trial=True)
 
     def sampler(self, grouping: Grouping, images_at_once: int = 240) -> Sampler:
         return Sampler(

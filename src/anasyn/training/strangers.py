@@ -36,7 +36,7 @@ def doodles(shape: Shape, rng: torch.Generator) -> Tensor:
     hills = 1 + 0.6 * fields[:, :1] - 2.5 * smallness * (rows[:, None] + columns)
     blobs, lines = (8 * hills).sigmoid(), (-(4 * fields[:, 1:]).square()).clamp(min=-30).exp()
     paper, ink = torch.rand(2, len(fields), shape.channels, 1, 1, generator=rng)
-    return paper.lerp(ink, blobs * lines.where(kinds < 0.5, 1))
+    return torch.lerp(paper, ink, blobs * lines.where(kinds < 0.5, 1))
 
 
 def overturned(images: Tensor, rng: torch.Generator) -> Tensor:
@@ -45,9 +45,8 @@ def overturned(images: Tensor, rng: torch.Generator) -> Tensor:
     None is merely mirrored, which many subjects are by nature. Where a subject has no upright
     either, these look like ordinary images, and their pulls on the lens cancel out.
     """
-    chosen = images[
-        torch.randperm(len(images), generator=rng)[: math.ceil(OVERTURNED * len(images))]
-    ]
+    count = math.ceil(OVERTURNED * len(images))
+    chosen = images[torch.randperm(len(images), generator=rng)[:count]]
     turns = (1, 2, 3) if images.shape[2] == images.shape[3] else (2,)
     flipped, *parts = chosen.tensor_split(1 + len(turns))
     turned = (part.rot90(quarters, (2, 3)) for part, quarters in zip(parts, turns, strict=True))

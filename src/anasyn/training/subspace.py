@@ -35,7 +35,8 @@ TANGENT_BUDGET = 20_000
 
 def train_subspace(config: Atlas, run: Run) -> SavedModel:
     config = resolve(config, run)
-    blueprint = Blueprint(config, {}, run.classes, run.shape).recording(ChartsSpec, **SHARPER)
+    constants = run.earlier.pipeline.blueprint.constants if run.earlier else SHARPER
+    blueprint = Blueprint(config, constants, run.classes, run.shape).recording(ChartsSpec)
     atlas = SubspaceAtlas(blueprint)
     start_subspace(atlas, config.augment or 0, run)
     points = atlas.lens(to_unit(run.train.spread_sample()).flatten(1))
@@ -73,7 +74,7 @@ def resolve(config: Atlas, run: Run) -> Atlas:
         rank=rank,
         augment=augmentation(images, classes),
         charts=within(1, each, 30),
-        updates=within(200, 100 * round(images**0.72 / 100), 4000),
+        updates=round(run.effort * within(200, 100 * round(images**0.72 / 100), 4000)),
     )
 
 
@@ -95,6 +96,8 @@ class CertificateObjective:
     RIVALS, CONTESTED_SHARE = 3, 0.4
     """The tight bound is slow, so only these charts and this share of a batch get it."""
 
+    searches_per_answer = 1
+
     def __init__(
         self, atlas: SubspaceAtlas, spec: TrainingSpec, sampler: Sampler, distance: float
     ) -> None:
@@ -105,6 +108,10 @@ class CertificateObjective:
             groups, tiles = self.sampler.draw(rng)
             images = augment(tiles.flatten(0, 1), self.spec.augment, rng).flatten(1)
             yield self._loss(images, groups.repeat_interleave(tiles.shape[1]).to(images.device))
+
+    def answers(self, images: Tensor) -> Tensor:
+        charts = self.atlas.charts.solve(torch.float32)
+        return charts.class_scores(self.atlas.lens(images)).argmin(1)
 
     def _loss(self, images: Tensor, class_ids: Tensor) -> Tensor:
         solved, points = self.atlas.charts.solve(torch.float32), self.atlas.lens(images)
