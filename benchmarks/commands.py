@@ -62,7 +62,7 @@ COMMANDS = [
     "rejection rare mnist svhn-resplit",
     "second_day check mnist hands",
     "second_day check mnist --images 60000 --seeds 1",
-    "second_day start hands svhn-resplit/100",
+    "second_day start hands svhn-resplit/100 --seeds 2",
     "second_day export hands steel",
     "own_images files",
     "own_images growth",

@@ -13,6 +13,7 @@ import anasyn
 from anasyn import AnasynError, Atlas, Preset
 from anasyn.classifiers.files import SavedModel
 from anasyn.data.images import Shape
+from anasyn.proofs import bounds
 from anasyn.proofs.prover import Prover
 from anasyn.specs import Blueprint
 
@@ -206,6 +207,16 @@ def test_training_on_the_certificate_raises_it():
         right = model.predict(test.images) == test.labels
         proved.append(np.mean(right & (model.certify(test.images) > 0.5)))
     assert proved[1] > proved[0] + 0.03
+
+
+def test_the_plain_bound_is_close_to_its_best_multiplier():
+    exponents = torch.rand(2, 2000, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    slopes = 10 ** (4 * exponents[0] - 2)
+    framed = slopes * 10 ** (-4 * exponents[1])
+    radii, _ = bounds.plain_radii(bounds.Margins(None, torch.ones_like(slopes), slopes, framed))
+    t = 1 + torch.logspace(-1.69, 3, 2000, dtype=torch.float64)[:, None]
+    best = ((1 - slopes / t - framed / (t * (t - 1))) / t).amax(0).sqrt()
+    assert (radii / best).min() > 0.97
 
 
 def test_an_atlas_from_a_models_decoders(tmp_path):

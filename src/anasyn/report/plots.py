@@ -76,6 +76,7 @@ def draw_training(history: Sequence[Milestone]) -> Figure:
     for axes, name in ((losses, "loss"), (accuracies, "validation accuracy (%)")):
         axes.set(xlabel="updates", ylabel=name, xlim=(0, None))
         axes.grid(alpha=0.3)
+    accuracies.set_ylim(top=min(accuracies.get_ylim()[1], 100.3))
     return figure
 
 
@@ -100,7 +101,7 @@ def draw_examples(evaluation: Evaluation, attack: Robustness) -> Figure:
     """The sample's first examples, those within the radius before the rest."""
     found = np.flatnonzero((attack.distances > 0) & np.isfinite(attack.distances))
     rows = found[np.argsort(attack.robust[found], kind="stable")][:EXAMPLES]
-    figure = Figure(figsize=(1.1 * EXAMPLES, 4.2), layout="constrained")
+    figure = Figure(figsize=(1.1 * EXAMPLES, 4.5), layout="constrained")
     figure.suptitle(f"Closest {attack.threat.norm} examples found" + " (none)" * (len(rows) == 0))
     grid = figure.subplots(3, EXAMPLES)
     for axes in grid.flat:
@@ -109,7 +110,7 @@ def draw_examples(evaluation: Evaluation, attack: Robustness) -> Figure:
         image = to_unit(torch.from_numpy(evaluation.images[row])).numpy()
         example = attack.examples[row]
         change = example - image
-        show(top, image, f"image: {shortened(evaluation.labels[row], 12)}")
-        show(middle, example, f"answer: {shortened(attack.answers[row], 11)}")
+        show(top, image, f"image\n{shortened(evaluation.labels[row], 13)}")
+        show(middle, example, f"answer\n{shortened(attack.answers[row], 13)}")
         show(bottom, 0.5 + change / (2 * np.abs(change).max()), f"size {attack.distances[row]:.3g}")
     return figure
