@@ -26,6 +26,7 @@ METHODS = {
     "eabs-paper": EABS.paper(**SMALL, steps=6),
     "eabs-photo": EABS(**SMALL | {"bank": 1000}, likelihood="photo", warp=2, shortlist=2),
     "eabs-separate": EABS(**SMALL, shared_encoder=False, variances=True),
+    "tree-beam": Tree(**SMALL, beam=2, splits="naive", attack="linf:0.05", attack_steps=2),
     "tree": Tree(**SMALL),
     "code": Code(**SMALL, codebook="similar", decoding="hamming"),
     "latent": Latent(**SMALL | {"latent_size": 6, "bank": 400}),

@@ -15,7 +15,7 @@ from anasyn import ABS, EABS, AnasynError, Atlas
 from anasyn.grouping.groups import Grouping
 from anasyn.robustness.norms import L2
 from anasyn.robustness.pgd import differentiate, pgd
-from anasyn.training import checkpoints
+from anasyn.training import checkpoints, objectives
 from anasyn.training.batches import Sampler, augment
 
 IMAGES, LABELS = shapes()
@@ -28,7 +28,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ign
 from anasyn.cli.app import main
 from anasyn.robustness.norms import L2
 from anasyn.robustness.pgd import differentiate, pgd
-from anasyn.training import checkpoints
+from anasyn.training import checkpoints, objectives
 checkpoints.SECONDS_BETWEEN_SAVES = 0
 writes = iter([os.fsync, lambda file: (os.ftruncate(file, 99), os.kill(os.getpid(), {signal}))])
 os.fsync = lambda file: next(writes)(file)
@@ -160,10 +160,67 @@ def test_the_sampler_weighs_classes_alike_within_any_group():
     assert (images[2] == 2).all()
 
 
+@pytest.mark.parametrize(
+    ("config", "norm", "steps", "pairs"),
+    [
+        (EABS(attack="linf:8/255", attack_steps=3, rivals=2), "Linf", 3, 3),
+        (EABS(attack_radius=8 / 255, binary=True), "Linf", 1, 2),
+        (anasyn.Latent(attack_radius=8 / 255, rivals=9), "L2", 1, 4),
+        (
+            anasyn.Code(
+                attack="l2:8/255",
+                attack_steps=2,
+                rivals=9,
+                codebook=[[0, 0], [0, 1], [1, 0], [1, 1]],
+            ),
+            "L2",
+            2,
+            2,
+        ),
+    ],
+)
+def test_training_is_attacked_as_it_was_asked(config, norm, steps, pairs, monkeypatch):
+    def spy(margin, images, *settings):
+        walked = pgd(margin, images, *settings)
+        calls.append((type(settings[0]).__name__, *settings[1:]))
+        assert settings[0].size(walked.last - images).max() <= 8 / 255 + 1e-6
+        return walked
+
+    calls, counts, pgd, margins = (
+        [],
+        set(),
+        objectives.pgd,
+        objectives.AutoencoderObjective._margins,
+    )
+    monkeypatch.setattr(objectives, "pgd", spy)
+    monkeypatch.setattr(objectives.AutoencoderObjective, "DISCRIMINATIVE_FROM", 0)
+    monkeypatch.setattr(
+        objectives.AutoencoderObjective,
+        "_margins",
+        lambda self, x, some, z: counts.add(len(z) / len(x)) or margins(self, x, some, z),
+    )
+    anasyn.fit(*shapes(), replace(config, updates=2, bank=4), progress=False)
+    assert (calls, counts) == ([(norm, 8 / 255, steps)] * 2, {pairs})
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"attack": "linf:8"}, "linf:8/255"), ({"attack": "l2:1", "attack_radius": 1}, "not both")],
+)
+@pytest.mark.parametrize("kind", [EABS, anasyn.Atlas])
+def test_a_threat_for_training_is_checked_first(kind, settings, message):
+    with pytest.raises(AnasynError, match=message):
+        anasyn.fit(*shapes(), kind(**settings))
+
+
 def test_groups_compete_only_within_their_contest():
     bits = torch.tensor([[1, 1, 0], [0, 0, 1], [1, 0, 0], [0, 1, 0]]).bool()
-    rivals = Grouping(bits, torch.tensor([0, 0, 1, 1])).rivals(torch.tensor([0, 3]))
-    assert rivals.int().tolist() == [[0, 1, 0, 0], [0, 0, 1, 0]]
+    groups = torch.tensor([0, 3])
+    assert Grouping(bits, torch.tensor([0, 0, 1, 1])).contenders(groups).tolist() == [
+        [0, 1],
+        [3, 2],
+    ]
+    assert Grouping.flat(4).contenders(groups).tolist() == [[0, 1, 2, 3], [3, 0, 1, 2]]
 
 
 def test_augmentation_moves_images_but_never_mirrors_them():

@@ -4,11 +4,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conftest import METHODS, NAMES, shapes, trained
+from conftest import METHODS, NAMES, changed, shapes, trained
 from PIL import Image
 
 import anasyn
 from anasyn import AnasynError, Code, Tree
+from anasyn.robustness.pgd import differentiate
 from anasyn.search.searcher import Searcher
 from anasyn.training import autoencoders, checkpoints
 
@@ -47,6 +48,52 @@ def test_hedging_follows_both_branches_only_where_a_node_is_unsure():
     assert (hedged.predict(IMAGES) == LABELS).all()
     with pytest.raises(AnasynError, match="both branches"):
         hedged.estimate_radius(IMAGES)
+
+
+def test_a_beam_follows_the_best_sides_of_each_depth():
+    noise = np.random.default_rng(0).random((80, 6, 6))
+    model = anasyn.fit(noise, np.arange(80) % 40, Tree(splits="naive", updates=2, bank=4))
+    every = changed(model, beam_gap=1e9).with_search(beam=40)
+    decision, flat = every.pipeline.decision, model.prepare(noise).flatten(1)
+    energies = decision.search(every.pipeline.searcher, flat).energies
+    assert every.classify(noise).searches.tolist() == [78] * 80
+    gap = float((energies[:, 0] - energies[:, 1]).abs().median()) * 3
+    model = changed(model, beam_gap=gap / decision.nat)
+
+    def by_hand(energies):
+        nodes, leaves, searches = {0: 0}, [], 0
+        while nodes:
+            lost = {
+                side: above + max(0, energies[side] - energies[side ^ 1])
+                for node, above in nodes.items()
+                for side in (2 * node, 2 * node + 1)
+            }
+            best = sorted((energies[side] + lost[side], side) for side in lost)[:3]
+            best = [(score, side) for score, side in best if score < best[0][0] + gap]
+            nodes = {int(decision.below[s]): lost[s] for _, s in best if decision.below[s] > 0}
+            leaves += [(score, side) for score, side in best if decision.below[side] < 0]
+            searches += len(lost)
+        return decision.class_groups[:, 0].tolist().index(min(leaves)[1]), searches
+
+    result = model.classify(noise)
+    assert model.config.beam == 3
+    assert list(zip(result.labels, result.searches, strict=True)) == [*map(by_hand, energies)]
+    assert (
+        result.searches.min()
+        < result.searches.max()
+        <= model.pipeline.decision.searches_per_image
+        == 30
+    )
+    with pytest.raises(AnasynError, match="has a beam"):
+        model.estimate_radius(noise)
+
+    # The attack on the beam: a class has room in it exactly if its leaf is reached.
+    (room,) = model.pipeline.search_attack_losses().values()
+    answers, last = torch.tensor(result.labels), torch.tensor(result.energies.argmax(1))
+    assert (room(flat, answers, answers) > 0).all()
+    assert (room(flat, last, last) < 0).float().mean() > 0.9
+    rooms, slopes = differentiate(lambda images: room(images, answers, answers), flat)
+    assert (room(flat - 0.01 * slopes, answers, answers) < rooms).float().mean() > 0.9
 
 
 def test_a_manual_tree_from_a_list_or_a_file(tmp_path):

@@ -26,7 +26,14 @@ class Config:
             raise AnasynError(f"{cls.name} has no paper preset. Name another method, such as eabs.")
         return cls(**cls.published | changes)
 
+    @property
+    def is_attacked(self) -> bool:
+        """Whether it trains on adversarial examples."""
+        return bool(vars(self).get("attack") or vars(self).get("attack_radius"))
+
     def __post_init__(self) -> None:
+        if vars(self).get("attack") and vars(self).get("attack_radius"):
+            raise AnasynError("Give attack or attack_radius, not both.")
         for field in fields(self):
             value = _frozen(getattr(self, field.name))
             object.__setattr__(self, field.name, value)
@@ -127,13 +134,21 @@ class Autoencoders(Config):
     """Add cross-entropy over the searched energies to the loss."""
     attack_radius: float = 0.0
     """Train on adversarial examples of this radius: L2, or Linf if binary; 0 for none."""
+    attack: str | None = None
+    """Train on adversarial examples under this threat, such as l2:1.5 or linf:8/255."""
+    attack_steps: int = 1
+    """Of PGD, for each of those examples."""
+    rivals: int = 1
+    """The nearest wrong groups that an image's own must beat in training, and under its attack."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not (self.kl or self.discriminator):
             raise AnasynError("A latent needs a cost: switch on kl, discriminator or both.")
-        if self.attack_radius and not self.discriminative:
-            raise AnasynError("attack_radius needs the discriminative loss: switch that on.")
+        if self.is_attacked and not self.discriminative:
+            raise AnasynError(
+                "attack_radius, like attack, needs the discriminative loss: switch that on."
+            )
         if self.binary and self.likelihood not in (None, "pixels"):
             raise AnasynError(f"A binary model cannot have the likelihood {self.likelihood}.")
 
@@ -189,14 +204,16 @@ class Tree(Autoencoders):
     """A binary E-ABS classifier at each node of a class tree (Rosenthal 2021, 2.1 to 2.3)."""
 
     name: ClassVar = "tree"
-    published: ClassVar = _PUBLISHED_EABS
+    published: ClassVar = _PUBLISHED_EABS | {"beam": 1}
 
     splits: str | Sequence[Any] = "greedy"
     """greedy, naive, or your own tree: a nested list of class names, or a JSON file with one."""
     shallow_latent_size: int | None = None
     """Dimensions of a latent at depths 1 and 2 of a tree."""
+    beam: int | None = None
+    """The branches of a tree that are followed at each depth. With 1, an image has one path."""
     hedge: float = 0.0
-    """Follow both branches where a node's margin is under this many nats."""
+    """In place of a beam, follow both branches where a node's margin is under this many nats."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -254,7 +271,7 @@ class Atlas(Config):
     may_be_zero: ClassVar = {"radius", "radius_weight", "attack_radius", "updates", "augment"}
     lens_settings: ClassVar = (
         *("pooling", "light", "width", "radius_weight"),
-        *("attack_radius", "mirror", "clutter"),
+        *("attack_radius", "attack", "mirror", "clutter"),
     )
     """Those that only a trained lens has."""
 
@@ -280,6 +297,7 @@ class Atlas(Config):
     radius_weight: float | None = None
     """With no radius, how much accuracy a trained lens gives up for wider proofs."""
     attack_radius: float | None = None
+    attack: str | None = None
     updates: int | None = None
     learning_rate: float = 5e-3
     augment: float | None = None
@@ -300,7 +318,7 @@ class Atlas(Config):
 
 SEARCH_SETTINGS = (
     *("bank", "exact_bank", "steps", "descent", "encoder", "variances", "compiled", "half"),
-    *("shortlist", "hedge", "decoding", "regulariser", "starts"),
+    *("shortlist", "beam", "hedge", "decoding", "regulariser", "starts"),
 )
 """The settings that can change after training."""
 

@@ -118,6 +118,10 @@ class SearchSpec:
     image near a boundary has its rivals that close, so the work goes where the doubt is."""
     max_shortlist: PositiveInt = 24
     """Bounds the cost of an image that every class redraws about equally badly."""
+    beam_gap: PositiveFloat = 20.0
+    """In nats. A tree's beam drops a side that is so far behind, which halves the searches."""
+    linearised_groups: PositiveInt | None = None
+    """If given, only so many groups' curvatures are measured, and their neighbours borrow them."""
 
 
 @dataclass(frozen=True, kw_only=True, config=CHECKED)
@@ -131,6 +135,10 @@ class TrainingSpec:
     clutter: bool = False
     discriminative: bool = False
     attack_radius: float = 0.0
+    attack: str | None = None
+    attack_steps: int = 1
+    rivals: int = 1
+    binary: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

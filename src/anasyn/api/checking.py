@@ -1,7 +1,7 @@
 """Find copies, and labels that are probably wrong."""
 
 from collections import Counter
-from dataclasses import asdict, astuple, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,10 +126,11 @@ def check_data(
         split, index = ("test", row - first_test_row) if is_test else ("train", row)
         return Entry(file, split, index, data.labels[row].item())
 
-    suspects = [
-        Suspect(*astuple(entry(row)), run.classes[answer].item(), confidence, margin)
-        for row, answer, confidence, margin, _ in judgements
-    ]
+    def suspect(of: Judgement) -> Suspect:
+        doubts = {"confidence": of.confidence, "margin": of.margin}
+        return Suspect(**vars(entry(of.row)) | doubts, suggested=run.classes[of.answer].item())
+
+    suspects = [suspect(judgement) for judgement in judgements]
     copies = [_copies([entry(row) for row in rows]) for rows in _sets_of_copies(data, progress)]
     copies.sort(key=lambda some: (not some.across_classes, not some.across_splits))
     counts = Counter(data.labels.tolist())

@@ -188,7 +188,8 @@ class Classifier(nn.Module):
         if (estimator := self.pipeline.radius_estimator()) is None:
             raise AnasynError(
                 "The radius estimate does not hold for a binary model, a free gain, a tree that "
-                "follows both branches, or a shared latent space. For an atlas, use certify."
+                "has a beam or follows both branches, or a shared latent space. For an atlas, use "
+                "certify."
             )
         return self._radii(estimator, images)
 

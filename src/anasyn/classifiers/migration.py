@@ -18,7 +18,7 @@ DECODER = {"features": 24, "hidden": 32, "warp_amount": 0.06}
 ENCODER = {"encoder_channels": 32, "min_log_deviation": -3.0, "max_log_deviation": 0.5}
 DISCRIMINATOR = {"discriminator_width": 64, "discriminator_weight": 4.0}
 SEARCH = {"bank_dimensions": 64, "bank_kept_share": 0.9, "shortlist_factor": 1.45}
-NETWORK = DECODER | ENCODER | DISCRIMINATOR | SEARCH | {"max_shortlist": 24}
+NETWORK = DECODER | ENCODER | DISCRIMINATOR | SEARCH | {"max_shortlist": 24, "beam_gap": 20.0}
 
 
 def migrated(header: Document, tensors: Tensors) -> tuple[Document, Tensors]:
@@ -40,6 +40,8 @@ def migrated(header: Document, tensors: Tensors) -> tuple[Document, Tensors]:
         if header["method"] in ("abs", "eabs"):
             ones = [1.0] * len(header["classes"]["values"])
             weights["decision.scales"] = torch.tensor(ones if scales is None else scales).float()
+    if header["method"] == "tree":
+        config["beam"] = 1
     if scales is not None and "decision.scales" not in weights:
         raise ValueError("only abs and eabs have scales")
     header = {"preparation": {"fit": "stretch", "resample": "BILINEAR"}} | header

@@ -23,7 +23,7 @@ class Grouping:
     membership: Tensor
     """(groups, classes), bool."""
     contest: Tensor
-    """(groups,): the number of each group's contest."""
+    """(groups,): the number of each group's contest. All contests have equally many groups."""
 
     @classmethod
     def flat(cls, classes: int) -> Self:
@@ -46,7 +46,9 @@ class Grouping:
     def __len__(self) -> int:
         return len(self.contest)
 
-    def rivals(self, groups: Tensor) -> Tensor:
-        """(len(groups), all groups), bool: which others each of `groups` competes with."""
-        same_contest = self.contest[groups, None] == self.contest
-        return same_contest.scatter(1, groups[:, None], False)
+    def contenders(self, groups: Tensor) -> Tensor:
+        """(len(groups), groups in a contest): each of `groups`, and then those it competes with."""
+        contests = self.contest.argsort(stable=True).view(int(self.contest.max()) + 1, -1)
+        members = contests[self.contest[groups]]
+        rivals = members[members != groups[:, None]].view(len(groups), -1)
+        return torch.cat([groups[:, None], rivals], dim=1)

@@ -33,6 +33,7 @@ ATTACKS = (
     "own",
     "shortlist pgd",
     "encoder pgd",
+    "beam pgd",
 )
 # A gradient averaged over noise is not the model's own: it is transferred from a smoothed copy.
 GRADIENT_FREE = {

@@ -73,15 +73,20 @@ class Bank(nn.Module):
         scores, entries = (torch.cat(parts) for parts in zip(*best, strict=True))
         return scores + self.likelihood.bank_target_errors(centred)[:, None], self.latents[entries]
 
-    def look_up_pairs(self, targets: Tensor, pairs: Pairs) -> Tensor:
-        """Each pair's best latent, at a cost that does not depend on the number of groups."""
-        queries, score = self._project(self._centred(targets)), self.likelihood.bank_scores
+    def look_up_pairs(self, targets: Tensor, pairs: Pairs) -> tuple[Tensor, Tensor]:
+        """The same for each pair, at a cost that does not depend on the number of groups."""
+        queries, score = (
+            self._project(centred := self._centred(targets)),
+            self.likelihood.bank_scores,
+        )
 
-        def best(groups: Tensor, tile: Tensor) -> tuple[Tensor]:
+        def best(groups: Tensor, tile: Tensor) -> tuple[Tensor, ...]:
             scores = score(queries[pairs.images[tile]], self.keys[groups], self.offsets[groups])
-            return (scores.min(dim=2).indices,)
+            return tuple(scores.min(dim=2))
 
-        return self.latents[map_tiles(best, pairs.groups, self._at_once(len(self.latents)))[0]]
+        scores, entries = map_tiles(best, pairs.groups, self._at_once(len(self.latents)))
+        errors = self.likelihood.bank_target_errors(centred)[pairs.images]
+        return scores + errors, self.latents[entries]
 
     def _at_once(self, entries: int) -> int:
         budget = self.SCORES_AT_ONCE * (1 if self.keys.device.type == "cpu" else 200)

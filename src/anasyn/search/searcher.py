@@ -1,6 +1,7 @@
 """The search: for any list of (image, group) pairs, pick a start and descend."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -67,6 +68,18 @@ class Searcher(nn.Module):
             energies, latents = self.bank.look_up(targets)
         return Found.unsearched(energies, self._states(latents))
 
+    @torch.no_grad()
+    def look_up_among(self, targets: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+        """The bank's best energies and states for only each target's row of `groups`."""
+        pairs = Pairs.of(groups)
+        if groups.shape[1] == self.generator.groups:  # one product serves them all
+            energies, states = (table[pairs] for table in self.look_up(targets)[:2])
+        else:
+            with full_precision(targets):
+                energies, latents = self.bank.look_up_pairs(targets, pairs)
+            states = self._states(latents)
+        return energies.view(groups.shape), states.view(*groups.shape, -1)
+
     def nothing_found(self, targets: Tensor) -> Found:
         latents = targets.new_zeros(len(targets), self.generator.groups, self.generator.latent_size)
         return Found.unsearched(latents[..., 0].clone(), self._states(latents))
@@ -74,7 +87,7 @@ class Searcher(nn.Module):
     def starts(self, targets: Tensor, pairs: Pairs) -> Tensor:
         """The bank's best entry for only these pairs."""
         with full_precision(targets):
-            return self._states(self.bank.look_up_pairs(targets.detach(), pairs))
+            return self._states(self.bank.look_up_pairs(targets.detach(), pairs)[1])
 
     def search(self, targets: Tensor, pairs: Pairs, found: Found | None = None) -> Found:
         """Look up and descend for only these pairs, and add them to `found`."""
@@ -178,12 +191,13 @@ class Searcher(nn.Module):
         centres = self.bank.latents[: max(2, self.CURVATURE_SAMPLES // groups)]
         identity = torch.eye(size, device=centres.device)
         at_once = max(1, chunk_rows(self.generator.shape.pixels, centres.device) // centres.numel())
-        curvatures = []
-        for some in torch.arange(groups, device=centres.device).split(at_once):
+        curvatures, stride = [], math.ceil(groups / (self.spec.linearised_groups or groups))
+        for some in torch.arange(0, groups, stride, device=centres.device).split(at_once):
             _, tangents = self.generator.linearise(centres.expand(len(some), -1, -1), some)
             curvatures.append(2 * (tangents @ tangents.mT).mean(1))
         damping = self.generator.prior_weight
         inverse: Tensor = torch.linalg.inv(torch.cat(curvatures) + damping * identity)
+        inverse = inverse.repeat_interleave(stride, dim=0)[:groups]
         if self.spec.variances:  # at its optimum, the KL term curves by 2 along a log deviation
             inverse = nn.functional.pad(inverse, (0, size, 0, size))
             inverse[:, size:, size:] = identity / (2 * damping)

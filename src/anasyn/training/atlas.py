@@ -40,7 +40,7 @@ def choose_lens(config: Atlas, run: Run) -> Atlas:
     if not only_trained:
         contenders.append(trials.run(config, lens="subspace"))
     best = best_of(contenders)
-    is_open = config.radius is None and config.radius_weight is None and not config.attack_radius
+    is_open = config.radius is None and config.radius_weight is None and not config.is_attacked
     if is_open and best.config.lens in ("shapes", "textures"):
         for weight in RADIUS_WEIGHTS:
             changes = {"pooling": config.pooling or "blend", "radius_weight": weight}

@@ -17,6 +17,7 @@ UPDATE_SHARE = 0.3
 """Of a fresh run's updates. The lens is most of what there is to learn."""
 BUILT_IN = ("lens", "pooling", "light", "width", "charts", "rank", "dimensions", "likelihood")
 """The settings that the weights rest on."""
+GOALS = ("radius", "radius_weight", "attack_radius", "attack")
 
 
 def checked_start(
@@ -72,8 +73,8 @@ def inherited(config: Atlas, earlier: Classifier) -> Atlas:
     """With the earlier model's settings in place of those left open, except for the updates."""
     left_open = {name for name, value in vars(config).items() if value in (None, "auto")}
     settings = {name: getattr(earlier.config, name) for name in left_open - {"updates"}}
-    if config.radius is not None or config.attack_radius is not None:  # another goal
-        settings.pop("radius_weight", None)
+    if config.radius is not None or config.is_attacked:  # it replaces the earlier goal
+        settings = {name: value for name, value in settings.items() if name not in GOALS}
     return replace(config, **settings)
 
 

@@ -4,6 +4,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from anasyn.configs import Config
+from anasyn.robustness.threats import Threat
+from anasyn.specs import TrainingSpec
 
 Settings = TypeVar("Settings", bound=Config)
 
@@ -14,6 +16,16 @@ FEW_IMAGES = 200
 def fill(config: Settings, **chosen: Any) -> Settings:
     """`config`, with `chosen` values in place of those that are None."""
     return replace(config, **{k: v for k, v in chosen.items() if getattr(config, k) is None})
+
+
+def training_threat(settings: Config | TrainingSpec) -> Threat | None:
+    """What the adversarial examples of training may do, if there are any."""
+    values = vars(settings)
+    if values["attack"]:
+        return Threat.parse(values["attack"])
+    # A threshold is a defence in Linf, and none in L2.
+    norm, radius = "linf" if values.get("binary") else "l2", values["attack_radius"]
+    return Threat(norm, radius) if radius else None
 
 
 def augmentation(images: int, classes: int) -> float:

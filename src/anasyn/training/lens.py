@@ -84,7 +84,7 @@ def _linear_rates(updates: int) -> dict[str, float]:
 
 def lens_blueprint(config: Atlas, run: Run) -> Blueprint:
     images, classes = len(run.train.images), len(run.classes)
-    large, has_goal = images >= MANY_IMAGES, config.radius is not None or config.attack_radius
+    large, has_goal = images >= MANY_IMAGES, config.radius is not None or config.is_attacked
     sizes = (LINEAR_SIZES if config.lens == "linear" else CONVOLVED_SIZES)[large]
     config = fill(
         config,
@@ -120,7 +120,7 @@ def lens_blueprint(config: Atlas, run: Run) -> Blueprint:
 
 def default_updates(config: Atlas, images: int) -> int:
     """Convolutions take twice as long to reach a radius as to reach their accuracy."""
-    factor = 2 if config.lens != "linear" and (config.radius or config.attack_radius) else 1
+    factor = 2 if config.lens != "linear" and (config.radius or config.is_attacked) else 1
     return factor * min(100 * round(1.5 * images**0.8 / 100 + 3), 7500)
 
 

@@ -12,10 +12,11 @@ from torch.nn.utils import parametrize
 
 from anasyn.generators.charts import Solved, select
 from anasyn.pipelines.atlas import TrainedLensAtlas
-from anasyn.robustness.norms import L2
+from anasyn.robustness.norms import NORMS
 from anasyn.robustness.pgd import differentiate, over_best_other, pgd
 from anasyn.specs import TrainingSpec
 from anasyn.training.batches import Sampler, varied
+from anasyn.training.defaults import training_threat
 from anasyn.training.strangers import doodles, noise_images, overturned
 
 
@@ -33,7 +34,7 @@ class RadiusObjective:
 
     With a `radius`, that is the goal. With none, the goal is a share of the batch's mean, in angles
     behind the lens, which asks for accuracy alone. `radius_weight` then rewards the lens for
-    keeping lengths, which turns those angles into radii in pixels. With an `attack_radius`, the
+    keeping lengths, which turns those angles into radii in pixels. With a threat, the
     images are first moved by one step of PGD.
 
     With neither, each class must also draw its images closely, and better than any class draws
@@ -65,6 +66,7 @@ class RadiusObjective:
 
     def __init__(self, atlas: TrainedLensAtlas, spec: TrainingSpec, sampler: Sampler) -> None:
         self.atlas, self.lens, self.spec, self.sampler = atlas, atlas.lens, spec, sampler
+        self.threat = training_threat(spec)
 
     def __call__(self, progress: float, rng: torch.Generator) -> Iterator[Tensor]:
         for update in itertools.count():
@@ -75,8 +77,7 @@ class RadiusObjective:
             strangers = self._strangers(images, rng)
             charts = self.atlas.charts.solve(torch.float32)
             with parametrize.cached():
-                if self.spec.attack_radius:
-                    images = self._attacked(charts, images, class_ids, ramp)
+                images = self._attacked(charts, images, class_ids, ramp)
                 points = self.lens(torch.cat([images, *strangers]))
             points, *strangers = points.split([len(images), *map(len, strangers)])
             noise, *others = (_drawn_shares(charts.frames, some).amax(0) for some in strangers)
@@ -92,7 +93,7 @@ class RadiusObjective:
         """Flat images of each kind, with noise first."""
         shape = self.lens.shape
         kinds = [noise_images(shape, rng)]
-        if not (self.spec.radius or self.spec.attack_radius):
+        if not (self.spec.radius or self.threat):
             kinds += [doodles(shape, rng), overturned(images.view(-1, *shape), rng)]
         return [kind.flatten(1).to(images.device) for kind in kinds]
 
@@ -110,8 +111,10 @@ class RadiusObjective:
             scores = charts.class_scores(F.normalize(self.lens(images)))
             return over_best_other(-scores, class_ids)
 
-        margin, radius = partial(differentiate, margins), ramp * self.spec.attack_radius
-        return pgd(margin, images, L2(self.lens.shape), radius, steps=1).last
+        if self.threat is None:
+            return images
+        margin, norm = partial(differentiate, margins), NORMS[self.threat.norm](self.lens.shape)
+        return pgd(margin, images, norm, ramp * self.threat.epsilon, steps=1).last
 
     def _loss(
         self, charts: Solved, images: Tensor, points: Tensor, class_ids: Tensor, ramp: float

@@ -24,9 +24,14 @@ def train_flat(config: Flat, run: Run) -> SavedModel:
 def train_tree(config: Tree, run: Run) -> SavedModel:
     config = replace(config, splits=trees.named(choose_tree(config, run), run.classes))
     chosen = with_likelihood_and_latent(config, run)
-    chosen = fill(chosen, shallow_latent_size=union_size(chosen))
+    chosen = fill(chosen, shallow_latent_size=union_size(chosen), beam=_beam(len(run.classes)))
     blueprint = sized(chosen, run, 2 * (len(run.classes) - 1))
     return train_autoencoders(blueprint, run.expecting("the tree", config.splits))
+
+
+def _beam(classes: int) -> int:
+    """Each depth is a chance to lose the way. Three keep 2,048 classes to 60 searches."""
+    return within(1, codes.fewest_bits(classes) - 3, 3)
 
 
 def train_code(config: Code, run: Run) -> SavedModel:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -12,11 +11,13 @@ from torch import Tensor
 from anasyn.generators.priors import gaussian_divergence
 from anasyn.grouping.groups import Grouping
 from anasyn.pipelines.searching import SearchingPipeline
-from anasyn.robustness.norms import L2, Linf
+from anasyn.robustness.norms import NORMS
 from anasyn.robustness.pgd import differentiate, pgd
+from anasyn.robustness.threats import Threat
 from anasyn.search.tiles import Pairs
 from anasyn.specs import TrainingSpec
 from anasyn.training.batches import Sampler, augment
+from anasyn.training.defaults import training_threat
 
 
 class AutoencoderObjective:
@@ -31,14 +32,14 @@ class AutoencoderObjective:
     HARD_SHARE = 0.4
     """The share of a batch, that with the smallest margins in the bank, which is searched. It must
     reach past the images that the attack always breaks, to those that training can still save."""
-    BANK_BUDGET, STEPS = 5000, 2
+    BANK_BUDGET, STEPS, LINEARISED_GROUPS = 5000, 2, 128
     """The search in training is short: it is run for every update, and its bank for every round."""
 
     def __init__(
         self, pipeline: SearchingPipeline, spec: TrainingSpec, grouping: Grouping, sampler: Sampler
     ) -> None:
         self.pipeline, self.generator, self.spec = pipeline, pipeline.generator, spec
-        self.grouping, self.sampler = grouping, sampler
+        self.grouping, self.sampler, self.threat = grouping, sampler, training_threat(spec)
         self.searches_per_answer = pipeline.decision.searches_per_image
         self.search_spec = replace(
             pipeline.search_spec,
@@ -48,6 +49,7 @@ class AutoencoderObjective:
             descent="newton",
             encoder=self.generator.warp is not None,  # so small a bank cannot cover a warp
             compiled=False,
+            linearised_groups=self.LINEARISED_GROUPS,
         )
 
     def __call__(self, progress: float, rng: torch.Generator) -> Iterator[Tensor]:
@@ -84,36 +86,52 @@ class AutoencoderObjective:
         return loss + generator.latent_loss(latents, generator.used(samples, groups), groups)
 
     def _discriminative(self, images: Tensor, targets: Tensor, owners: Tensor) -> Tensor:
-        """Cross-entropy between the searched energies of each image's group and its nearest rival.
+        """Cross-entropy between the searched energies of an image's group and its nearest rivals.
 
         At a latent that minimises the energy, the gradient through the search is zero, so the
         search itself runs without gradients.
         """
         searcher = self.pipeline.searcher
-        rivals = self.grouping.rivals(owners.cpu()).to(images.device)
-        energies, starts, *_ = searcher.look_up(targets)
-        contenders = torch.stack([owners, energies.where(rivals, math.inf).argmin(dim=1)], dim=1)
-        rough = energies.gather(1, contenders).diff()[:, 0]
+        contenders = self.grouping.contenders(owners.cpu()).to(images.device)
+        energies, starts = searcher.look_up_among(targets, contenders)
+        count = min(self.spec.rivals, contenders.shape[1] - 1)
+        nearest, places = energies[:, 1:].topk(count, largest=False)
+        rough, places = nearest[:, 0] - energies[:, 0], F.pad(places + 1, (1, 0))
         hard = rough.topk(math.ceil(self.HARD_SHARE * len(images)), largest=False).indices
-        targets, pairs = targets[hard], Pairs.of(contenders[hard])
+        chosen = hard[:, None], places[hard]  # (hard images, 1 + rivals), the own group first
+        targets, pairs = targets[hard], Pairs.of(contenders[chosen])
         with torch.no_grad():
-            _, states = searcher.descend(targets, pairs, starts[hard[pairs.images], pairs.groups])
-
-        def margins(targets: Tensor, states: Tensor) -> Tensor:
-            energies = searcher.score(targets, pairs, states)[0].view(-1, 2)
-            return energies.diff()[:, 0] / (self.TEMPERATURE * self.generator.prior_weight)
-
-        loss = self.DISCRIMINATIVE_WEIGHT * F.softplus(-margins(targets, states)).mean()
-        if not self.spec.attack_radius:
+            _, states = searcher.descend(targets, pairs, starts[chosen].flatten(0, 1))
+        loss = (
+            self.DISCRIMINATIVE_WEIGHT * F.softplus(-self._margins(targets, pairs, states)).mean()
+        )
+        if self.threat is None:
             return loss
-        likelihood = self.generator.likelihood
-        # A threshold is a defence in Linf, and none in L2.
-        norm = (Linf if likelihood.threshold else L2)(self.generator.shape)
-        margin = partial(differentiate, lambda points: margins(likelihood.targets(points), states))
-        with torch.no_grad():
-            moved = pgd(margin, images[hard], norm, self.spec.attack_radius, steps=1).last
-            targets = likelihood.targets(moved)
-            _, followed = searcher.descend(targets, pairs, states, warm_steps=self.STEPS)
+        targets, states = self._attacked(self.threat, images[hard], pairs, states)
         # A bounded loss: many of these examples are lost for good, and chasing them costs more
         # robustness on the rest than it gains.
-        return loss + self.ATTACK_WEIGHT * torch.sigmoid(-margins(targets, followed)).mean()
+        lost = torch.sigmoid(-self._margins(targets, pairs, states))
+        return loss + self.ATTACK_WEIGHT * lost.mean()
+
+    def _margins(self, targets: Tensor, pairs: Pairs, states: Tensor) -> Tensor:
+        """Of each image's first pair, over a soft minimum of its others."""
+        energies = self.pipeline.searcher.score(targets, pairs, states)[0].view(len(targets), -1)
+        logits = -energies / (self.TEMPERATURE * self.generator.prior_weight)
+        return logits[:, 0] - logits[:, 1:].logsumexp(1)
+
+    @torch.no_grad()
+    def _attacked(
+        self, threat: Threat, images: Tensor, pairs: Pairs, states: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The targets of adversarial examples, and the states that the search follows them to."""
+        descend, targets_of = self.pipeline.searcher.descend, self.generator.likelihood.targets
+
+        def margin(points: Tensor) -> tuple[Tensor, Tensor]:
+            nonlocal states
+            if points is not images:  # or the next step would aim at drawings that have moved on
+                _, states = descend(targets_of(points), pairs, states, warm_steps=1)
+            return differentiate(lambda x: self._margins(targets_of(x), pairs, states), points)
+
+        norm = NORMS[threat.norm](self.generator.shape)
+        targets = targets_of(pgd(margin, images, norm, threat.epsilon, self.spec.attack_steps).last)
+        return targets, descend(targets, pairs, states, warm_steps=self.STEPS)[1]

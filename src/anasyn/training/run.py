@@ -19,6 +19,7 @@ from anasyn.data.labels import find_classes
 from anasyn.data.splits import Split
 from anasyn.errors import AnasynError
 from anasyn.grouping.groups import Grouping
+from anasyn.robustness.threats import Threat
 from anasyn.tensors import digest
 from anasyn.training.batches import Sampler
 from anasyn.training.checkpoints import Checkpoint
@@ -80,6 +81,8 @@ class Run:
                 f"The images are {data.shape}, and the limit is {MAX_SIDE} pixels a side. "
                 "Shrink them (--size): more than 64 seldom helps."
             )
+        if attack := vars(config)["attack"]:
+            Threat.parse(attack).check_scale(data.shape)
         start, earlier = checked_start(start, config, data)
         share = min(VALIDATION_SHARE, MAX_VALIDATION_IMAGES / len(data))
         kept, held = data.hold_out(share, validation_seed(earlier, seed), progress=progress)

@@ -16,8 +16,10 @@ from anasyn.classifiers.files import SavedModel
 from anasyn.configs import Atlas, as_flags
 from anasyn.data.images import to_unit
 from anasyn.progress import notify
-from anasyn.robustness.norms import L2
+from anasyn.robustness.norms import NORMS
 from anasyn.robustness.pgd import differentiate, over_best_other, pgd
+from anasyn.robustness.threats import Threat
+from anasyn.training.defaults import training_threat
 from anasyn.training.lens import default_updates
 from anasyn.training.run import Examples, Run
 
@@ -55,7 +57,7 @@ class Trial(NamedTuple):
 
 def best_of(trials: Sequence[Trial]) -> Trial:
     """The one with the most wins or, if no radius is asked for, the widest of the most accurate."""
-    has_goal = trials[0].config.radius is not None or trials[0].config.attack_radius
+    has_goal = trials[0].config.radius is not None or trials[0].config.is_attacked
     least = max(trial.wins.mean() for trial in trials) - (0 if has_goal else TOLERANCE) - 1e-9
     close = (trial for trial in trials if trial.wins.mean() >= least)
     return max(close, key=lambda trial: trial.mean_radius)
@@ -84,7 +86,7 @@ class Trials:
         judged = (_judged(m, config, f.validation) for m, f in zip(models, self.folds, strict=True))
         trial = Trial(config, models, *map(np.concatenate, zip(*judged, strict=True)))
         if self.progress:
-            goal = "proved" if config.radius else "under attack" if config.attack_radius else ""
+            goal = "proved" if config.radius else "under attack" if config.is_attacked else ""
             notify(
                 f"  {self.described(config)}: {(trial.radii >= 0).mean():.1%} right"
                 + f", {trial.wins.mean():.1%} {goal}" * bool(goal)
@@ -115,16 +117,17 @@ def _judged(model: Classifier, config: Atlas, held: Examples) -> tuple[NDArray[A
     right = model.predict(images) == model.classes[class_ids.numpy()]
     radii = np.where(right, model.certify(images), -1)
     wins = radii >= (config.radius or 0)
-    if config.attack_radius and not config.radius:
+    if (threat := training_threat(config)) and not config.radius:
         batches = images.split(model.batch_size), class_ids.split(model.batch_size)
-        stands = map(partial(_stands_attack, model, config.attack_radius), *batches)
+        stands = map(partial(_stands_attack, model, threat), *batches)
         wins &= torch.cat(list(stands)).cpu().numpy()
     return radii, wins.astype(float)
 
 
-def _stands_attack(model: Classifier, radius: float, images: Tensor, class_ids: Tensor) -> Tensor:
+def _stands_attack(model: Classifier, threat: Threat, images: Tensor, class_ids: Tensor) -> Tensor:
     def margins(images: Tensor) -> Tensor:
         return over_best_other(-model.pipeline(images).values, class_ids.to(model.device))
 
     flat, margin = to_unit(images).flatten(1).to(model.device), partial(differentiate, margins)
-    return pgd(margin, flat, L2(model.shape), radius, ATTACK_STEPS).margins > 0
+    norm = NORMS[threat.norm](model.shape)
+    return pgd(margin, flat, norm, threat.epsilon, ATTACK_STEPS).margins > 0
