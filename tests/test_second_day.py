@@ -210,6 +210,11 @@ def test_prepare_gives_what_a_file_would(name, tmp_path):
     assert model.prepare(np.zeros((0, 20, 20), np.uint8)).shape == (0, *model.shape)
     with pytest.raises(AnasynError, match=r"48x64 colour.*model\.prepare"):
         model.predict(frames[0][None])
-    for wrong, message in [(frames[0].astype(float), "Divide by 255"), (np.zeros(5), "NHW")]:
+    for wrong, message in [
+        (frames[0].astype(float), "Divide by 255"),
+        ([[0.0] * 5] * 5, "NHW"),
+        (np.zeros((9, 9, 4)), "1 or 3 channels"),
+        (torch.zeros(3, 9, 9), "one colour frame or three grey"),
+    ]:
         with pytest.raises(AnasynError, match=message):
             model.prepare(wrong)

@@ -149,9 +149,8 @@ def _cross_validated(run: Run) -> tuple[list[Judgement], int]:
     for kept, held in track(splits, "Cross-validating", show=run.progress):
         fold = replace(run.on(kept, held), effort=EFFORT)
         calibrate(model := Classifier(train_atlas(config, fold), run.device), fold)
-        for rows, class_ids in zip(
-            held.split(BATCH), fold.validation.class_ids.split(BATCH), strict=True
-        ):
+        batches = held.split(BATCH), fold.validation.class_ids.split(BATCH)
+        for rows, class_ids in zip(*batches, strict=True):
             energies = torch.tensor(model.classify(run.data.images[rows]).energies)
             best, answers = energies.min(1)
             margins = energies.gather(1, class_ids[:, None])[:, 0] - best

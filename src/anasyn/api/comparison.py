@@ -77,18 +77,14 @@ class Comparing:
         if len(data.test) == 0:
             raise AnasynError("There are no images to evaluate.")
         self.classes = find_classes(data.train.labels)[0]
-        self.numbered = replace(
-            data.test, labels=positions_in(self.classes, data.test.labels).numpy()
-        )
+        positions = positions_in(self.classes, data.test.labels)
+        self.numbered = replace(data.test, labels=positions.numpy())
         threats = read_threats(attacks or [f"l2:{_default_radius(data.train):.2g}"], data.test)
         self.data, self.device, self.rivals, self.seeds = data, choose_device(device), rivals, seeds
         self.plan = Plan(threats, limit=limit, progress=progress)
         self.runs = {
-            f"{config.name}{f'-seed{seed}' * (len(seeds) > 1)}.safetensors": (
-                replace(config, **changes),
-                seed,
-            )
-            for config in configs
+            f"{config.name}{f'-seed{seed}' * (len(seeds) > 1)}.safetensors": (config, seed)
+            for config in (replace(config, **changes) for config in configs)
             for seed in seeds
         }
         """By the name of each model's file."""

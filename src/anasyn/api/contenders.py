@@ -1,6 +1,5 @@
 """Train the models of a comparison, or find them where a stopped one left them."""
 
-from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
@@ -43,7 +42,10 @@ class Contenders:
     ) -> None:
         self.data, self.device, self.folder, self.blocks = data, device, folder, blocks
         self.progress, self.digest = progress, data.digest()
-        self.say: Callable[[str], object] = notify if progress else str
+
+    def say(self, line: str) -> None:
+        if self.progress:
+            notify(line)
 
     def ours(self, config: Config, seed: int, name: str) -> Contender:
         """`name` is that of its file."""
@@ -81,19 +83,15 @@ class Contenders:
         header = {"identity": digest((), (self.digest, seconds, threat, seed))}
 
         def trained() -> nn.Module:
-            if (
-                receipt
-                and receipt.exists()
-                and (saved := read_tensors(receipt, "receipt"))[0] == header
-            ):
+            saved = read_tensors(receipt, "receipt") if receipt and receipt.exists() else None
+            if saved and saved[0] == header:
                 with torch.device("meta"):
                     network = small_cnn(self.data.shape, len(find_classes(self.data.labels)[0]))
                 network.load_state_dict(saved[1], assign=True)
                 return network.eval().requires_grad_(False)
             self.say(f"Training {name} for {seconds:,.0f} s.")
-            network = train_cnn(
-                self.data, for_seconds(seconds), threat, seed=seed, device=self.device
-            )
+            budget = for_seconds(seconds)
+            network = train_cnn(self.data, budget, threat, seed=seed, device=self.device)
             if receipt:
                 write_tensors(receipt, "receipt", header, network.state_dict())
             return network.cpu()

@@ -15,7 +15,8 @@ from anasyn.classifiers.novelty import Novelty
 from anasyn.classifiers.rejector import Rejector
 from anasyn.configs import SEARCH_SETTINGS
 from anasyn.data.datasets import labelled
-from anasyn.data.images import Images, as_tensor, in_batches, prepared, to_unit
+from anasyn.data.frames import prepared
+from anasyn.data.images import Images, as_tensor, in_batches, to_unit
 from anasyn.data.labels import Labels
 from anasyn.data.torch_datasets import TorchDataset
 from anasyn.errors import AnasynError

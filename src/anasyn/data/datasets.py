@@ -13,6 +13,7 @@ from PIL import Image
 from torch.utils.weak import WeakIdKeyDictionary
 
 from anasyn.data.copies import checksums
+from anasyn.data.frames import resized
 from anasyn.data.images import (
     DEFAULT_SIZE,
     MAX_SIDE,
@@ -22,7 +23,6 @@ from anasyn.data.images import (
     choose_shape,
     file_names,
     read_all,
-    resized,
     stored_shape,
     to_unit,
 )
@@ -235,7 +235,7 @@ def _shape_for(part: Part, size: Size | None, grey: bool | None) -> Shape:
 
 def _prepared(part: Part, shape: Shape, reading: Reading) -> Split:
     if isinstance(part, Split):
-        return part if part.shape == shape else replace(part, images=resized(part.images, shape))
+        return replace(part, images=resized(part.images, shape))
     images = read_all(part.images, shape, progress=True)
     files = file_names(part.images)
     if files is not None and reading.unpacked:

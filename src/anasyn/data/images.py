@@ -91,7 +91,7 @@ def as_tensor(images: Images, shape: Shape | None = None) -> Tensor:
 
     Arrays are not copied, and keep uint8.
     """
-    if (pictures := _pictures(images)) is not None:
+    if (pictures := as_pictures(images)) is not None:
         return read_all(pictures, shape or choose_shape(pictures))
     from_torch = isinstance(images[0] if isinstance(images, Sequence) else images, Tensor)
     return _check_values(_to_nchw(_from_array(images), shape, from_torch=from_torch))
@@ -99,7 +99,7 @@ def as_tensor(images: Images, shape: Shape | None = None) -> Tensor:
 
 def in_batches(images: Images, shape: Shape, size: int) -> tuple[int, Iterator[Tensor]]:
     """The number of batches, at least one, and the batches in float32. Files are read as needed."""
-    pictures = _pictures(images)
+    pictures = as_pictures(images)
     source = as_tensor(images, shape) if pictures is None else pictures
     starts = range(0, max(1, len(source)), size)
     parts = (source[start : start + size] for start in starts)
@@ -108,42 +108,15 @@ def in_batches(images: Images, shape: Shape, size: int) -> tuple[int, Iterator[T
     )
 
 
-def prepared(frames: Images, shape: Shape) -> Tensor:
-    """Checked NCHW images of `shape`. An array is resized as a file with the same pixels would be.
-
-    `frames` may also be one frame, or a sequence of frames of any sizes.
-    """
-    if (pictures := _pictures(frames)) is not None:
-        return read_all(pictures, shape)
-    if isinstance(frames, Sequence):
-        each = [
-            prepared(frame if _pictures(frame) else _from_array(frame)[None], shape)
-            for frame in frames
-        ]
-        return torch.cat([to_unit(image) for image in each])
-    images = _from_array(frames)
-    if images.ndim == 2 or (images.ndim == 3 and images.shape[2] in CHANNELS):
-        images = images[None]
-    images = _check_values(_to_nchw(images, None, from_torch=isinstance(frames, Tensor)))
-    return images if Shape(*images.shape[1:]) == shape else resized(images, shape)
-
-
-def resized(images: Tensor, shape: Shape) -> Tensor:
-    """NCHW images, as files with their pixels would be read."""
-    levels = ((255 * to_unit(image)).round().byte().permute(1, 2, 0).squeeze(2) for image in images)
-    each = [read_all([Image.fromarray(some.cpu().numpy())], shape) for some in levels]
-    return torch.cat(each) if each else images.new_zeros(0, *shape)
-
-
 def file_names(images: Any) -> NDArray[Any] | None:
     """Of pictures that are all files."""
-    pictures = _pictures(images)
+    pictures = as_pictures(images)
     if not pictures or any(isinstance(picture, Image.Image) for picture in pictures):
         return None
     return np.array([name_of(picture) for picture in pictures], dtype=object)
 
 
-def _pictures(images: Any) -> list[Picture] | None:
+def as_pictures(images: Any) -> list[Picture] | None:
     kinds = (str, os.PathLike, Image.Image, Encoded)
     if isinstance(images, kinds):
         return [images]
@@ -176,7 +149,7 @@ def read_all(pictures: Sequence[Picture], shape: Shape, *, progress: bool = Fals
 
 def stored_shape(images: Any) -> Shape | None:
     """The one size that these pictures have, in colour if any is. None for arrays."""
-    if not (pictures := _pictures(images)):
+    if not (pictures := as_pictures(images)):
         return None
     shapes = {Shape(*measure(picture)) for picture in pictures}
     if len({shape[1:] for shape in shapes}) > 1:

@@ -66,13 +66,9 @@ class Split:
             return self
         parts, groups, files = (self, other), None, None
         if self.groups is not None or other.groups is not None:
-            lone = np.char.add(
-                "image without a group, ", np.arange(len(self) + len(other)).astype(str)
-            )
-            names = zip(parts, np.split(lone, [len(self)]), strict=True)
-            groups = np.concatenate(
-                [own if p.groups is None else p.groups.astype(str) for p, own in names]
-            )
+            lone = np.array([f"without a group: {n}" for n in range(max(map(len, parts)))])
+            names = [lone[: len(p)] if p.groups is None else p.groups.astype(str) for p in parts]
+            groups = np.concatenate(names)
         if self.files is not None and other.files is not None:
             files = np.concatenate([self.files, other.files])
         alike = self.images.dtype == other.images.dtype

@@ -71,9 +71,8 @@ def plain_rows(summaries: Sequence[Record]) -> list[dict[str, Any]]:
         low, high = record["interval"]
         left_out = "interval", "attacks", "norm", "epsilon"
         cells = {name: value for name, value in record.items() if name not in left_out}
-        return {
-            prefix + k: v for k, v in (cells | {"interval_low": low, "interval_high": high}).items()
-        }
+        cells |= {"interval_low": low, "interval_high": high}
+        return {prefix + name: value for name, value in cells.items()}
 
     rows = [columns(summary) for summary in summaries]
     for row, summary in zip(rows, summaries, strict=True):

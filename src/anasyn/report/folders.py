@@ -79,10 +79,9 @@ def _image_rows(evaluation: Evaluation, files: NDArray[Any] | None) -> Iterator[
             known[f"{attack.threat} proved radius"] = attack.certificates
     tables: list[dict[str, Any]] = [known]
     if unknown := evaluation.unknown:
-        answers = {"prediction": unknown.predictions, "rejected": unknown.novelty > 0}
+        strange = {"index": unknown.indices, "label": unknown.labels, "novelty": unknown.novelty}
         tables.append(
-            {"index": unknown.indices, "label": unknown.labels, "novelty": unknown.novelty}
-            | answers
+            strange | {"prediction": unknown.predictions, "rejected": unknown.novelty > 0}
         )
     for table in tables:
         for cells in zip(*(column.tolist() for column in table.values()), strict=True):
@@ -120,10 +119,8 @@ def write_comparison(
         groups=min(SAMPLED_GROUPS, affordable(model.shape, SAMPLES, share)),
         samples=SAMPLES,
     )
-    tables = (
-        json.dumps(comparison.summaries, indent=2).encode(),
-        to_csv(plain_rows(comparison.summaries)),
-    )
+    summaries = comparison.summaries
+    tables = json.dumps(summaries, indent=2).encode(), to_csv(plain_rows(summaries))
     names = comparison_names([attacks[0].threat for attacks in by_threat])
     for name, content in zip(names, [*tables, *map(encoded, curves), page], strict=True):
         folder.write(name, content)

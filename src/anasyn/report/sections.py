@@ -76,10 +76,8 @@ class Section:
         evaluation = self.evaluation
         assert evaluation.confidences is not None
         rows = self.wrong[np.argsort(-evaluation.confidences[self.wrong], kind="stable")[:count]]
-        indices = evaluation.indices[rows]
-        names = (
-            [f"image {index}" for index in indices] if self.files is None else self.files[indices]
-        )
+        files, indices = self.files, evaluation.indices[rows]
+        names = [f"image {index}" if files is None else files[index] for index in indices]
         explanations = self.model.explain(evaluation.images[rows])
         return list(map(Mistake, names, evaluation.labels[rows].tolist(), explanations))
 

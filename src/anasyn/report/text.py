@@ -124,12 +124,9 @@ def print_check(summary: Record) -> None:
         return str(entry["file"] or f"{entry['split']} image {entry['index']}")
 
     copies, suspects = summary["copies"], summary["suspects"]
-    classes, splits = (
-        sum(some[f"across_{kind}"] for some in copies) for kind in ("classes", "splits")
-    )
-    print(
-        f"Sets of copies: {len(copies):,}; across classes: {classes:,}; across splits: {splits:,}."
-    )
+    classes = sum(some["across_classes"] for some in copies)
+    splits = sum(some["across_splits"] for some in copies)
+    print(f"Sets of copies: {len(copies):,}; {classes:,} span classes, and {splits:,} span splits.")
     for some in copies[:MAX_COPIES]:
         names = [f"{name(entry)} ({entry['label']})" for entry in some["images"]]
         print(printable(f"  {first_few(names, 4)}"))
@@ -147,8 +144,8 @@ def print_check(summary: Record) -> None:
         print(as_table(rows))
     if len(copies) > MAX_COPIES or len(suspects) > MAX_SUSPECTS:
         print("\nThose are the worst. --json and --out give all.")
-    if summary["unchecked"]:
-        print(f"Not judged, as their classes have no other images: {summary['unchecked']:,}.")
+    if unchecked := summary["unchecked"]:
+        print(f"Not judged, as their classes have nothing else to learn from: {unchecked:,}.")
 
 
 def _node(node: Record) -> str:

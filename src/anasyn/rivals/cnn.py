@@ -68,10 +68,8 @@ def train_cnn(
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, PEAK_RATE, SCHEDULE_STEPS)
         for spent in budget:
             rows = torch.randint(len(data), (BATCH,))
-            images, goals = (
-                _shifted(to_unit(data.images[rows])).to(device),
-                class_ids[rows].to(device),
-            )
+            images = _shifted(to_unit(data.images[rows])).to(device)
+            goals = class_ids[rows].to(device)
             if threat:
                 images = _attacked(network.eval(), images, goals, threat, min(1, spent / RAMP))
             optimiser.zero_grad()

@@ -29,11 +29,8 @@ def checked_start(
     if isinstance(model.config, Atlas):
         _check_continuable(model, config, data)
         return None, model
-    classes = np.unique(data.labels).tolist()
-    if not model.pipeline.draws_each_class or (model.shape, model.classes.tolist()) != (
-        data.shape,
-        classes,
-    ):
+    same_classes = model.classes.tolist() == np.unique(data.labels).tolist()
+    if not (model.pipeline.draws_each_class and same_classes and model.shape == data.shape):
         raise AnasynError(
             "start must be an atlas; or an abs, eabs, tree or latent model of the same classes and "
             "image size, with the likelihood pixels."
@@ -45,7 +42,7 @@ def checked_start(
 
 
 def validation_seed(earlier: Classifier | None, seed: int) -> int:
-    """Images draw their lots from it, so the earlier model's holds out none that it trained on."""
+    """Images draw their lots from it, so under the earlier model's, the same ones are held out."""
     return earlier.record.validation_seed if earlier and earlier.record else seed
 
 

@@ -59,7 +59,8 @@ class Monitor:
             with torch.no_grad():
                 given = answers(self.images[:count].to(losses[0].device)).cpu()
             accuracy = float((given == self.class_ids[:count]).double().mean())
-        self.history.append(Milestone(number, float(torch.stack(list(losses)).mean()), accuracy))
+        processes.average([mean := torch.stack(list(losses)).mean()])
+        self.history.append(Milestone(number, float(mean), accuracy))
         self.updated(number, total, losses[-1], accuracy)
 
     def status(self) -> str:
