@@ -21,6 +21,10 @@ ODD_FROM, ODD_SLOPE = 1.5, 2.0
 only add noise to their scores."""
 LEAST_SPREAD = 0.05
 """Of a logarithm. A few images can be alike by chance."""
+ENOUGH_FOR_A_SLOPE = 30
+"""Held-out images. With fewer, the folds' briefly trained models must help."""
+MAX_STRETCH = 4.0
+"""Of a fold's scores. One odd image among a few held-out ones must not switch rejection off."""
 SHARPNESSES = (2.0, 4.0, 8.0, 16.0)
 """Below these, ordinary images would lose their confidence. Above, it would fall in one step."""
 NO_THRESHOLD = 1e30
@@ -54,7 +58,7 @@ def fit_rejector(
     """Set all of `score` but its appearance, so that `keep` of the ordinary images are kept.
 
     `folds` were judged by other models, in cross-validation. They tell how scores vary from class
-    to class and from image to image, and `held` tells where they lie. If all of those are too few,
+    to class and in their tail, and `held` tells where they lie and how widely. If all of those are too few,
     `also_kept` holds the threshold up. `strangers` choose between the forms of the score.
     """
     fitting = ScoreFitting(score, [held, *folds])
@@ -93,18 +97,19 @@ class ScoreFitting:
         lowest = min(0.0, float(own.min()))
         self.least = max(float(own.median()) - lowest, 1e-3)
         self.origin = lowest - self.least
-        self.own = self._aligned((own - self.origin).log())
-        self.others = self._aligned((others - self.origin).log())
+        self.own, self.others = (own - self.origin).log(), (others - self.origin).log()
 
     def busyness(self) -> float:
         """The slope, within classes, of the best energy's logarithm on the others'."""
-        own = self.own - self._class_means(self.own)[self.answers]
-        others = self.others - self._class_means(self.others)[self.answers]
+        count = self.sizes[0] if self.sizes[0] >= ENOUGH_FOR_A_SLOPE else sum(self.sizes)
+        aligned = map(self._aligned, (self.own, self.others))
+        own, others = ((some - self._class_means(some)[self.answers])[:count] for some in aligned)
+        others = others - others.mean()
         return float((own @ others / (others @ others + 1e-9)).clamp(0, 1))
 
     def set_form(self, busyness: float, odd_from: float, odd_slope: float) -> Tensor:
         """Returns each image's score, as it would be had that image not set its class's offsets."""
-        ratios, offsets, spread = self._centred(self.own - busyness * self.others)
+        ratios, offsets, spread = self._centred(self._aligned(self.own - busyness * self.others))
         oddness, odd_offsets, odd_spread = self._centred(self.oddness)
         # A median of few images may lie too low, and with it every fold.
         doubt = spread / math.sqrt(self.sizes[0]) if len(self.sizes) > 1 else 0
@@ -125,9 +130,15 @@ class ScoreFitting:
         return values - left_out - middle, offsets + middle, spread
 
     def _aligned(self, values: Tensor) -> Tensor:
-        """With each part moved to the median of the first."""
+        """With each fold moved to the median of the first part, and stretched to its width.
+
+        The longer a model trains, the more its easy and its hard images differ.
+        """
         parts: Sequence[Tensor] = values.split(self.sizes)
-        return torch.cat([part - part.quantile(0.5) for part in parts]) + parts[0].quantile(0.5)
+        first, *folds = (part - part.quantile(0.5) for part in parts)
+        width = first.relu().mean() * (1 + len(first) ** -0.5)  # few images may make it too narrow
+        stretches = ((width / (fold.relu().mean() + 1e-9)).clamp(1, MAX_STRETCH) for fold in folds)
+        return torch.cat([first, *map(torch.mul, folds, stretches)]) + parts[0].quantile(0.5)
 
     def _counts(self) -> Tensor:
         return self.answers.bincount(minlength=len(self.score.offsets))
