@@ -43,7 +43,7 @@ TINY = [
     "robustness atlas nearest-neighbour --limit 2",
     "scaling flat nearest-neighbour --classes 3",
     "searches --model eabs",
-    "second_day check toy --seeds 1",
+    "second_day check toy --images 6 --seeds 1",
     "second_day export toy --updates 0",
     "second_day start toy --seeds 1 --updates 0",
     "shared_latent cures --limit 1",

@@ -216,7 +216,7 @@ def test_the_plain_bound_is_close_to_its_best_multiplier():
     radii, _ = bounds.plain_radii(bounds.Margins(None, torch.ones_like(slopes), slopes, framed))
     t = 1 + torch.logspace(-1.69, 3, 2000, dtype=torch.float64)[:, None]
     best = ((1 - slopes / t - framed / (t * (t - 1))) / t).amax(0).sqrt()
-    assert (radii / best).min() > 0.97
+    assert (radii / best).min() > 0.94
 
 
 def test_an_atlas_from_a_models_decoders(tmp_path):

@@ -24,7 +24,7 @@ def test_the_header_describes_the_model(path):
     header, tensors = read_tensors(path, "model")
     assert not any("encoders" in name for name in tensors)
     assert (header["format"], header["method"]) == (3, "abs")
-    assert None not in header["config"].values()
+    assert [name for name, value in header["config"].items() if value is None] == ["attack"]
     assert header["classes"]["values"] == ["bar", "dot", "frame", "post"]
     assert header["shape"] == {"channels": 1, "height": 8, "width": 10}
 

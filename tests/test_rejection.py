@@ -82,6 +82,18 @@ def test_thresholds_hold_their_rate_in_each_class(sizes, keep):
     assert rates.max() < 5 * (1 - keep)
 
 
+def test_folds_that_vary_less_than_the_model_do_not_lower_its_threshold():
+    def narrow(some):
+        return some._replace(energies=some.energies.where(some.energies == 500, some.energies**0.4))
+
+    rng, rates = np.random.default_rng(0), []
+    for _ in range(12):
+        folds = [narrow(judged((100, 100), rng)) for _ in range(3)]
+        fit_rejector(score := Novelty(2, Shape(1, 3, 3)), judged((30, 30), rng), folds=folds)
+        rates.append((score.of(*judged((500, 500), rng)) > 0).float().mean())
+    assert 0.001 < np.mean(rates) < 0.02
+
+
 def test_a_rare_class_is_seldom_rejected():
     (images, labels), (new, names) = shapes(300, classes=2), shapes(200, classes=2, seed=1)
     rows = np.flatnonzero((labels == "bar") | (np.arange(600) < 24))

@@ -132,7 +132,9 @@ def test_look_up_finds_the_best_entry(name, exact):
     torch.testing.assert_close(energies, table.amin(2), atol=1e-3 if exact else 0.02, rtol=0)
     assert (latents == bank.latents[table.argmin(2)]).float().mean() >= (1 if exact else 0.9)
     pairs = Pairs(torch.tensor([5, 0, 5]), torch.tensor([3, 1, 0]))
-    assert bank.look_up_pairs(images, pairs).equal(latents[pairs])
+    some_energies, some_latents = bank.look_up_pairs(images, pairs)
+    assert some_latents.equal(latents[pairs])
+    torch.testing.assert_close(some_energies, energies[pairs], rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(20))

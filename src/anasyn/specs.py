@@ -120,8 +120,8 @@ class SearchSpec:
     """Bounds the cost of an image that every class redraws about equally badly."""
     beam_gap: PositiveFloat = 20.0
     """In nats. A tree's beam drops a side that is so far behind, which halves the searches."""
-    linearised_groups: PositiveInt | None = None
-    """If given, only so many groups' curvatures are measured, and their neighbours borrow them."""
+    linearised_groups: PositiveInt = 100_000
+    """Of more groups, only so many have their curvatures measured. The next ones borrow them."""
 
 
 @dataclass(frozen=True, kw_only=True, config=CHECKED)

@@ -53,6 +53,7 @@ def export(model: Classifier, path: PathLike) -> None:
     graph.output[0].type.tensor_type.elem_type = graph.initializer[-1].data_type
     for node in graph.node:
         node.ClearField("metadata_props")  # stack traces, with this machine's paths
+    graph.ClearField("value_info")  # a runtime infers the shapes again
 
     channels, height, width = model.shape
     preparation = {"mode": "L" if channels == 1 else "RGB", "size": [width, height]}
@@ -78,6 +79,7 @@ def _traced(outputs: nn.Module, model: Classifier) -> Any:
                 output_names=OUTPUTS,
                 dynamic_shapes=({0: "N"},),
                 opset_version=18,
+                optimize=False,  # it drops terms near 0 and factors near 1, on which the radii rest
                 verbose=False,
             )
     finally:

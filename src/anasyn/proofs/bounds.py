@@ -60,15 +60,13 @@ def plain_radii(of: Margins) -> tuple[Tensor, Tensor]:
     q(e) >= f - |D|^2 / t - |U_j D|^2 / (t (t - 1)) - t |e|^2.
     """
     _, margins, slopes, framed_slopes = of
-    # Over f, the parts of |D|^2 along the rival chart and across it.
-    along = (framed_slopes / margins.clamp(min=1e-30)).clamp(max=MAX_MULTIPLIER)
-    across = ((slopes - framed_slopes) / margins.clamp(min=1e-30)).clamp(0, MAX_MULTIPLIER)
-    # The best t solves 2 across / t + along (2 t - 1) / (t - 1)^2 = 1. Both starts lie below it,
-    # where the radius is above zero already, and the left side is convex, so Newton's step helps.
-    t = (2 * (across + along)).maximum(1 + along + (along * (along + 1)).sqrt())
-    gap = (t := t.clamp(min=MIN_MULTIPLIER)) - 1
-    excess = 2 * across / t + along * (t + gap) / gap**2 - 1
-    t = t + excess.clamp(min=0) / (2 * across / t**2 + 2 * along * t / gap**3 + 1e-30)
+    # The best t if D lies wholly along the rival chart, or wholly across it; between, a blend.
+    flat, along = slopes / margins.clamp(min=1e-30), framed_slopes / slopes.clamp(min=1e-30)
+    blend = flat + along + (flat * (flat + along)).sqrt()
+    # The best t is at least this. Nearer to 1, the last term could swallow a wide margin.
+    framed = flat * along
+    least = 1 + framed + (framed * (framed + 1)).sqrt()
+    t = blend.maximum(least).clamp(MIN_MULTIPLIER, MAX_MULTIPLIER)
     squares = (margins - slopes / t - framed_slopes / (t * (t - 1))) / t
     return squares.clamp(min=0).sqrt(), t
 

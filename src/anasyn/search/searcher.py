@@ -191,7 +191,7 @@ class Searcher(nn.Module):
         centres = self.bank.latents[: max(2, self.CURVATURE_SAMPLES // groups)]
         identity = torch.eye(size, device=centres.device)
         at_once = max(1, chunk_rows(self.generator.shape.pixels, centres.device) // centres.numel())
-        curvatures, stride = [], math.ceil(groups / (self.spec.linearised_groups or groups))
+        curvatures, stride = [], math.ceil(groups / self.spec.linearised_groups)
         for some in torch.arange(0, groups, stride, device=centres.device).split(at_once):
             _, tangents = self.generator.linearise(centres.expand(len(some), -1, -1), some)
             curvatures.append(2 * (tangents @ tangents.mT).mean(1))
