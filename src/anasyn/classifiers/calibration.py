@@ -58,8 +58,8 @@ def fit_rejector(
     """Set all of `score` but its appearance, so that `keep` of the ordinary images are kept.
 
     `folds` were judged by other models, in cross-validation. They tell how scores vary from class
-    to class and in their tail, and `held` tells where they lie and how widely. If all of those are too few,
-    `also_kept` holds the threshold up. `strangers` choose between the forms of the score.
+    to class and in their tail, and `held` tells where they lie and how widely. If all of those
+    are too few, `also_kept` holds the threshold up. `strangers` choose between the score's forms.
     """
     fitting = ScoreFitting(score, [held, *folds])
     forms = [(fitting.busyness(), ODD_FROM, ODD_SLOPE)]
