@@ -127,7 +127,7 @@ def check_data(
         return Entry(file, split, index, data.labels[row].item())
 
     def suspect(of: Judgement) -> Suspect:
-        doubts = {"confidence": of.confidence, "margin": of.margin}
+        doubts: dict[str, Any] = {"confidence": of.confidence, "margin": of.margin}
         return Suspect(**vars(entry(of.row)) | doubts, suggested=run.classes[of.answer].item())
 
     suspects = [suspect(judgement) for judgement in judgements]
