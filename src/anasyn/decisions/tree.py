@@ -171,10 +171,8 @@ class TreeDecision(Decision):
             found = self.search(searcher, targets)
         levels = self._walk(with_gradient(searcher, targets, found), found.searched)
         on_path = found.searched.new_zeros(len(targets), self.groups + 1)
-        on_path, rooms = (
-            on_path.scatter(1, self.paths[class_ids], True)[:, :-1] & found.searched,
-            [],
-        )
+        on_path = on_path.scatter(1, self.paths[class_ids], True)[:, :-1] & found.searched
+        rooms = []
         for (scores, _, _), is_own in zip(levels, self._by_depth(on_path), strict=True):
             others = F.pad(scores.masked_fill(is_own, torch.inf), (0, self.beam), value=torch.inf)
             best = others.topk(self.beam, largest=False).values

@@ -16,6 +16,7 @@ from anasyn.robustness.norms import NORMS
 from anasyn.robustness.pgd import differentiate, over_best_other, pgd
 from anasyn.specs import TrainingSpec
 from anasyn.training.batches import Sampler, varied
+from anasyn.training.chart_objective import ChartObjective
 from anasyn.training.defaults import training_threat
 from anasyn.training.strangers import doodles, noise_images, overturned
 
@@ -29,7 +30,7 @@ class Aim(NamedTuple):
     """On a count of the wrong answers. Without it, an image that cannot be proved is given up."""
 
 
-class RadiusObjective:
+class RadiusObjective(ChartObjective):
     """A soft count of the images whose radius, to any rival chart, falls short of a goal.
 
     With a `radius`, that is the goal. With none, the goal is a share of the batch's mean, in angles
@@ -62,8 +63,6 @@ class RadiusObjective:
     STRANGER_WEIGHT, STRANGER_SOFTNESS = 2.0, 0.1
     """On a soft count of the pairs in which a stranger is drawn better than an ordinary image."""
 
-    searches_per_answer = 1
-
     def __init__(self, atlas: TrainedLensAtlas, spec: TrainingSpec, sampler: Sampler) -> None:
         self.atlas, self.lens, self.spec, self.sampler = atlas, atlas.lens, spec, sampler
         self.threat = training_threat(spec)
@@ -85,9 +84,6 @@ class RadiusObjective:
             if others:
                 loss = loss + ramp * self._novelty_loss(charts, points, class_ids, others)
             yield loss + self.NOISE_WEIGHT * noise.mean()
-
-    def answers(self, images: Tensor) -> Tensor:
-        return self.atlas.charts.solve(torch.float32).class_scores(self.lens(images)).argmin(1)
 
     def _strangers(self, images: Tensor, rng: torch.Generator) -> list[Tensor]:
         """Flat images of each kind, with noise first."""

@@ -37,10 +37,8 @@ class UnitNorm(nn.Module):
 
     def __init__(self, layer: Convolution, rng: torch.Generator) -> None:
         super().__init__()
-        self.stride, (_, inputs, side, _) = (
-            layer.stride,
-            polyphase(layer.kernel, layer.stride).shape,
-        )
+        self.stride = layer.stride
+        _, inputs, side, _ = polyphase(layer.kernel, layer.stride).shape
         impulses = torch.eye(side**2).view(-1, side, side)
         waves = torch.fft.rfft2(impulses, s=(2 * side + 2,) * 2).flatten(1).T[:, None]
         self.register_buffer("waves", torch.view_as_real(waves.contiguous()), persistent=False)

@@ -19,6 +19,7 @@ from anasyn.pipelines.atlas import SubspaceAtlas
 from anasyn.proofs import bounds
 from anasyn.specs import Blueprint, ChartsSpec, TrainingSpec
 from anasyn.training.batches import Sampler, augment
+from anasyn.training.chart_objective import ChartObjective
 from anasyn.training.chart_starts import SHARPER, start_subspace
 from anasyn.training.defaults import augmentation, fill, rounded, within
 from anasyn.training.likelihoods import best_likelihood
@@ -78,7 +79,7 @@ def resolve(config: Atlas, run: Run) -> Atlas:
     )
 
 
-class CertificateObjective:
+class CertificateObjective(ChartObjective):
     """Three terms: the clean margin, the proved radius, and the own class's energy.
 
     Energies are counted in units of the squared distance between classes, and radii in units of
@@ -96,8 +97,6 @@ class CertificateObjective:
     RIVALS, CONTESTED_SHARE = 3, 0.4
     """The tight bound is slow, so only these charts and this share of a batch get it."""
 
-    searches_per_answer = 1
-
     def __init__(
         self, atlas: SubspaceAtlas, spec: TrainingSpec, sampler: Sampler, distance: float
     ) -> None:
@@ -108,10 +107,6 @@ class CertificateObjective:
             groups, tiles = self.sampler.draw(rng)
             images = augment(tiles.flatten(0, 1), self.spec.augment, rng).flatten(1)
             yield self._loss(images, groups.repeat_interleave(tiles.shape[1]).to(images.device))
-
-    def answers(self, images: Tensor) -> Tensor:
-        charts = self.atlas.charts.solve(torch.float32)
-        return charts.class_scores(self.atlas.lens(images)).argmin(1)
 
     def _loss(self, images: Tensor, class_ids: Tensor) -> Tensor:
         solved, points = self.atlas.charts.solve(torch.float32), self.atlas.lens(images)
