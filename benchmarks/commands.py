@@ -21,6 +21,7 @@ COMMANDS = [
     "against_apgd",
     "misleading_gradients",
     "trade_off",
+    "thesis",
     "trees mnist --updates 800 --limit 100",
     "trees svhn-resplit --updates 800 --attack l2:0.5 --limit 50 --images 2000",
     "shared_latent failure --updates 1200 --images 1000",

@@ -1,14 +1,14 @@
-"""Tables 2.1 and 2.2 of the thesis, on any set of digits, with timing and robust accuracy."""
+"""The thesis's three trees beside a flat model, on any set of digits, at our own settings."""
 
 import math
 from statistics import fmean
-from typing import Literal
+from typing import Any
 
 import cyclopts
 import numpy as np
 
 from anasyn import EABS, Tree
-from anasyn.api.splitting import find_splits
+from anasyn.api.splitting import Splitting, find_splits
 from anasyn.grouping.trees import list_nodes, read_tree
 from anasyn.report.figures import save_figure
 from anasyn.report.trees import draw_node_accuracies, draw_splits
@@ -38,10 +38,23 @@ def paired_difference(first: np.ndarray, second: np.ndarray) -> tuple[float, tup
     return float(first.mean() - second.mean()), (wins - losses - spread, wins - losses + spread)
 
 
+def add_depths(title: str, found: Splitting, splits: dict[str, Any]) -> None:
+    """Table 2.1: for each tree, the mean distance between the two sides of a node, by depth."""
+    splits = splits | {"naive": tuple(found.classes.tolist())}  # a long list is halved in order
+    trees = [list_nodes(read_tree(Tree(splits=s).splits, found.classes)) for s in splits.values()]
+    distances, table = found.embedding.distances(), Table(title, "depth", *splits)
+    for depth in range(1, 5):
+        means = (
+            fmean(distances.between(node.sides) for node in nodes if node.depth == depth)
+            for nodes in trees
+        )
+        sample = f"{len(found.embedding.latents):,} training images"
+        table.add(depth, *(f"{m:.3f}" for m in means), sample=sample, budget="the embedding's own")
+
+
 def main(
     data: str = "mnist",
     *,
-    preset: Literal["paper"] | None = None,
     updates: int | None = None,
     images: int | None = None,
     attack: str = "l2:1.5",
@@ -51,10 +64,8 @@ def main(
     train, test, _ = load_data(data)
     found = find_splits(train, Tree(), seed=0, device="cpu")
     save_figure(draw_splits(found), PICTURES / f"{data}-splits.png")
-    make_tree, make_flat = (Tree.paper, EABS.paper) if preset else (Tree, EABS)
     splits = {"naive": "naive", "manual": MANUAL, "greedy": found.tree}
-    configs = {name: make_tree(splits=tree, updates=updates) for name, tree in splits.items()}
-    title = f"trees-{data}" + "-paper" * bool(preset)
+    configs = {name: Tree(splits=tree, updates=updates) for name, tree in splits.items()}
     columns = (
         "training (s)",
         "accuracy",
@@ -64,16 +75,14 @@ def main(
         attack,
         "flagged",
     )
-    table = Table(title, "model", *columns)
-    naive, nodes = None, {}
-    for name, config in (configs | {"flat": make_flat(updates=updates, shortlist="all")}).items():
+    table = Table(f"trees-{data}", "model", *columns)
+    naive = None
+    for name, config in (configs | {"flat": EABS(updates=updates, shortlist="all")}).items():
         model, taken = trained(train, config)
         clean = evaluate(model, test, limit=images)
         right = clean.predictions == clean.labels
         naive = right if naive is None else naive
         if clean.nodes:
-            nodes[name] = list_nodes(read_tree(model.config.splits, model.classes))
-        if clean.nodes and not preset:
             save_figure(draw_node_accuracies(clean.nodes), PICTURES / f"{data}-{name}.png")
         robust, _, flagged = attacked(model, test, attack, limit)
         table.add(
@@ -84,16 +93,7 @@ def main(
             budget=budget(model),
         )
 
-    distances, table = found.embedding.distances(), Table(f"{title}-depths", "depth", *nodes)
-    for depth in range(1, 5):
-        means = (
-            fmean(distances.between(n.sides) for n in some if n.depth == depth)
-            for some in nodes.values()
-        )
-        sample = f"{len(found.embedding.latents):,} training images"
-        table.add(
-            depth, *(f"{m:.3f}" for m in means), sample=sample, budget="the default embedding"
-        )
+    add_depths(f"trees-{data}-depths", found, splits)
 
 
 if __name__ == "__main__":

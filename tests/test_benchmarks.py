@@ -50,6 +50,7 @@ TINY = [
     "shared_latent failure --images 10",
     "speed atlas",
     "splitting",
+    "thesis --updates 1 --images 1",
     "trade_off",
     "trees --images 4 --limit 1",
 ]
@@ -96,7 +97,10 @@ def workplace(tmp_path_factory):
             (sizes, "WARPED_BANK", 1),
             (plain_abs, "BANK", 4),
             (plain_abs, "STEPS", 1),
-            (anasyn.Latent, "published", anasyn.Latent.published | {"bank": 4, "steps": 1}),
+            *(
+                (kind, "published", kind.published | {"bank": 4, "steps": 1})
+                for kind in (anasyn.EABS, anasyn.Tree, anasyn.Latent)
+            ),
         ]:
             patch.setattr(owner, name, value)
         patch.setattr(
