@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import anasyn
@@ -28,6 +29,7 @@ METHODS = {
     "eabs-separate": EABS(**SMALL, shared_encoder=False, variances=True),
     "tree-beam": Tree(**SMALL, beam=2, splits="naive", attack="linf:0.05", attack_steps=2),
     "tree": Tree(**SMALL),
+    "tree-many": Tree(**SMALL | {"latent_size": 5}, splits="naive", warp=2, smoothing=0.7),
     "code": Code(**SMALL, codebook="similar", decoding="hamming"),
     "latent": Latent(**SMALL | {"latent_size": 6, "bank": 400}),
     "atlas": Atlas(updates=30, lens="subspace"),
@@ -52,6 +54,18 @@ def shapes(per_class=12, classes=4, channels=1, height=8, width=10, seed=0, nois
     return (ink[targets, None] * strength + paper).clip(0, 1).astype(np.float32), NAMES[targets]
 
 
+def patterns(classes, each, seed=0):
+    """Noisy 8x8 images, in which the bits of a class's number light patches."""
+    labels = np.arange(classes * each) % classes
+    bits = (torch.from_numpy(labels)[:, None] >> torch.arange(16)) % 2
+    ink = bits.view(-1, 1, 4, 4).repeat_interleave(2, 2).repeat_interleave(2, 3)
+    return (0.2 + 0.6 * ink + 0.05 * normal(*ink.shape, seed=seed)).clamp(0, 1), labels
+
+
+def normal(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
 def write_pictures(folder, images, labels):
     """Grey images as PNG files, in a folder for each class."""
     files = [folder / label / f"{number}.png" for number, label in enumerate(labels)]
@@ -69,7 +83,10 @@ def examples_in(page, language):
 
 @functools.cache
 def trained(name):
-    return anasyn.fit(*shapes(), METHODS[name], progress=False)
+    with pytest.MonkeyPatch.context() as patch:
+        if name.endswith("-many"):  # with the parts that many classes get
+            patch.setattr("anasyn.training.sizes.FEW_CLASSES", 3)
+        return anasyn.fit(*shapes(), METHODS[name], progress=False)
 
 
 def changed(model, **constants):

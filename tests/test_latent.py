@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from conftest import SMALL, shapes, trained
+from conftest import METHODS, SMALL, normal, shapes, trained
 
 import anasyn
 from anasyn import Latent
+from anasyn.generators.priors import FittedPrior
 from anasyn.generators.shared import class_means
 
 IMAGES, LABELS = shapes(4, seed=1)
@@ -65,3 +68,24 @@ def test_the_thesis_model_answers_with_the_region_where_its_descent_ends():
     generator.means /= 8
     model.pipeline.prepare()
     assert (model.predict(blends) != model.with_search(steps=0).predict(blends)).any()
+
+
+def test_the_second_stage_is_the_gaussian_of_a_classes_latents():
+    prior, mixing = FittedPrior(2, 3), torch.tensor([[2.0, 0, 0], [1, 0.5, 0], [0, 0, 0.3]])
+    latents = normal(40_000, 3) @ mixing + 1
+    prior.fit(1, latents, torch.full_like(latents, -10))
+    truth = torch.distributions.MultivariateNormal(torch.ones(3), mixing.T @ mixing)
+    standard = torch.distributions.MultivariateNormal(torch.zeros(3), torch.eye(3))
+    points = latents[None, :9].repeat(2, 1, 1).requires_grad_()
+    costs, gradient = prior.select(torch.tensor([0, 1]))(points)
+    odds = truth.log_prob(points[1]) - standard.log_prob(points[0])
+    torch.testing.assert_close(costs[0] - costs[1], odds, atol=0.1, rtol=0)
+    assert costs.min() >= 0
+    torch.testing.assert_close(gradient(), torch.autograd.grad(costs.sum(), points)[0])
+
+
+def test_a_two_stage_model_searches_under_its_fitted_prior_and_keeps_it(tmp_path):
+    anasyn.fit(*shapes(), replace(METHODS["latent"], two_stage=True)).save(tmp_path / "model")
+    model, plain = anasyn.load(tmp_path / "model"), trained("latent")
+    assert (model.predict(IMAGES) == LABELS).all()
+    assert not np.allclose(model.classify(IMAGES).energies, plain.classify(IMAGES).energies)

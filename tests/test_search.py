@@ -4,18 +4,19 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from conftest import changed, shapes, trained
+from conftest import changed, normal, patterns, shapes, trained
 
 import anasyn
 from anasyn import ABS, EABS, AnasynError
 from anasyn.data.images import Shape
 from anasyn.generators.decoders import Decoders
 from anasyn.generators.generator import Generator
+from anasyn.generators.likelihoods import make_likelihood
 from anasyn.generators.warps import _resample_backward
 from anasyn.search.bank import Bank
 from anasyn.search.searcher import Searcher
 from anasyn.search.tiles import Pairs, map_tiles
-from anasyn.specs import Blueprint, NetworkSpec, SearchSpec
+from anasyn.specs import Blueprint, LikelihoodSpec, NetworkSpec, SearchSpec
 
 SIZES = {"latent_size": 4, "width": 16, "bank": 200, "prior_weight": 0.7}
 LAYOUT = {"patch": 2, "feature_bias_rate": 1.0, "encoder_width": 16}
@@ -31,16 +32,8 @@ def specs(config):
 WORDS = [f"{number:06b}" for number in range(64)]
 
 
-def patterns(classes, each, seed=0):
-    """Noisy 8x8 images, in which the bits of a class's number light patches."""
-    labels = np.arange(classes * each) % classes
-    bits = (torch.from_numpy(labels)[:, None] >> torch.arange(16)) % 2
-    ink = bits.view(-1, 1, 4, 4).repeat_interleave(2, 2).repeat_interleave(2, 3)
-    return (0.2 + 0.6 * ink + 0.05 * normal(*ink.shape, seed=seed)).clamp(0, 1), labels
-
-
-def normal(*shape, seed=0):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+def singles(classes):
+    return torch.eye(classes, dtype=torch.bool)
 
 
 class LinearDecoders(Decoders):
@@ -57,7 +50,7 @@ def linear_search(config, tangents):
     """Search 5 images against 3 linear decoders. Returns the residuals at z = 0 too."""
     centres, images = normal(3, 100, seed=1) / 10, normal(5, 100, seed=2) / 4
     network, search = specs(config)
-    generator = Generator(network, 3, Shape(1, 10, 10))
+    generator = Generator(network, singles(3), Shape(1, 10, 10))
     generator.decoders = LinearDecoders(tangents, centres)
     searcher, pairs = Searcher(generator, search), Pairs.of(torch.arange(3).expand(5, 3))
     with torch.no_grad():
@@ -94,7 +87,7 @@ def test_fitted_variances_are_the_exact_posteriors_of_a_linear_decoder():
 @pytest.mark.parametrize(("likelihood", "warp"), [("pixels", 0), ("gain", 0), ("photo", 3)])
 def test_hand_written_backward_matches_autograd(shape, decoder, variances, likelihood, warp):
     config = EABS(**SIZES, decoder=decoder, likelihood=likelihood, warp=warp)
-    generator = Generator(specs(config)[0], 3, shape, latent_sizes=[4, 4, 3]).eval()
+    generator = Generator(specs(config)[0], singles(3), shape, latent_sizes=[4, 4, 3]).eval()
     make = generator.variational_energy if variances else generator.energy
     energy = make(normal(2, 5, shape.pixels).sigmoid(), torch.tensor([2, 0]))
     states = normal(2, 5, 8 if variances else 4).requires_grad_()
@@ -103,8 +96,34 @@ def test_hand_written_backward_matches_autograd(shape, decoder, variances, likel
         torch.testing.assert_close(energy(states).gradient(), expected, atol=1e-4, rtol=1e-3)
 
 
+def test_hand_written_backward_passes_through_templates_waves_and_smoothing():
+    config = EABS(**SIZES | {"latent_size": 16}, warp=14, smoothing=1.0)
+    membership = torch.tensor([[1, 1, 1, 1, 1, 0], [0, 0, 0, 0, 0, 1], [0, 1, 1, 0, 0, 0]]).bool()
+    network = replace(specs(config)[0], selector_size=3)
+    generator = Generator(network, membership, Shape(3, 11, 26)).eval()
+    generator.decoders.members.templates.data = normal(*generator.decoders.members.templates.shape)
+    energy = generator.energy(normal(3, 5, 3 * 11 * 26).sigmoid(), torch.tensor([2, 0, 1]))
+    states = normal(3, 5, 19).requires_grad_()
+    (expected,) = torch.autograd.grad(energy(states).energies.sum(), states)
+    assert expected[:2, :, 16:].abs().min() > 0
+    assert expected[2, :, 16:].abs().max() == 0
+    with torch.no_grad():
+        torch.testing.assert_close(energy(states).gradient(), expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [Shape(1, 8, 8), Shape(3, 5, 12)])
+@pytest.mark.parametrize("smoothing", [0.3, 1.0, 20.0])
+def test_smoothing_never_stretches_a_distance_and_can_be_undone(shape, smoothing):
+    likelihood = make_likelihood(LikelihoodSpec(likelihood="pixels", smoothing=smoothing), shape)
+    assert torch.linalg.matrix_norm(likelihood.targets(torch.eye(shape.pixels)), 2) <= 1 + 1e-5
+    images = normal(4, shape.pixels).sigmoid()
+    assert not likelihood.targets(images).allclose(images, atol=1e-4)
+    restored = likelihood.in_pixels(likelihood.targets(images), images)
+    torch.testing.assert_close(restored, images, atol=1e-4, rtol=0)
+
+
 def test_paper_decoders_are_the_authors_network():
-    decoders = Generator(specs(ABS.paper(width=1))[0], 2, Shape(1, 28, 28)).eval().decoders
+    decoders = Generator(specs(ABS.paper(width=1))[0], singles(2), Shape(1, 28, 28)).eval().decoders
     layers, latents = [], normal(2, 3, 8)
     for weight, sizes in zip(
         decoders.weights,

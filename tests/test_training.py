@@ -154,10 +154,11 @@ def test_the_sampler_weighs_classes_alike_within_any_group():
     sampler = Sampler(
         targets.float()[:, None, None, None], targets, Grouping(membership, torch.zeros(2)), 240
     )
-    groups, images = sampler.draw(torch.Generator().manual_seed(0))
+    groups, images, class_ids = sampler.draw(torch.Generator().manual_seed(0))
     assert groups.tolist() == [0, 0, 1]
     assert 0.35 < images[:2].mean() < 0.65
     assert (images[2] == 2).all()
+    assert images.flatten(1).equal(class_ids.float())
 
 
 @pytest.mark.parametrize(

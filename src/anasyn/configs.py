@@ -83,7 +83,7 @@ class Autoencoders(Config):
     The defaults are those of E-ABS.
     """
 
-    may_be_zero: ClassVar = {"steps", "warp", "augment", "attack_radius", "hedge"}
+    may_be_zero: ClassVar = {"steps", "warp", "smoothing", "augment", "attack_radius", "hedge"}
 
     decoder: Literal["trunk", "paper"] = "trunk"
     """Small heads on one shared trunk, or the ABS authors' separate decoders."""
@@ -92,10 +92,12 @@ class Autoencoders(Config):
     width: int | None = None
     """Hidden units in each head of the trunk decoder, or channels in an atlas's lens."""
     warp: int | None = None
-    """Dimensions of a latent that bend the drawing: 0 for none, 6 for affine, at most 12."""
+    """Dimensions of a latent that bend the drawing: 0 for none, 6 for affine, at most 30."""
     likelihood: Literal["pixels", "gain", "photo"] | None = None
     """Plain squared error; or with brightness and contrast free; or with shading, ink colour and
     the edges of the crop free too."""
+    smoothing: float | None = None
+    """Blur the error by this many pixels, so that a stroke may lie a little aside; 0 for none."""
     binary: bool = False
     """Threshold images at 0.5. abs and eabs then learn one energy scale per class."""
     prior_weight: float | None = None
@@ -108,7 +110,7 @@ class Autoencoders(Config):
     """One encoder and one discriminator for all groups."""
 
     bank: int | None = None
-    """Prior samples per group from which a search picks its start."""
+    """Prior samples from which a search picks its start. A group of many classes has more."""
     exact_bank: bool = False
     """Compare with the bank's drawings in all pixels, not in their leading principal axes."""
     steps: int = 4
@@ -151,12 +153,15 @@ class Autoencoders(Config):
             )
         if self.binary and self.likelihood not in (None, "pixels"):
             raise AnasynError(f"A binary model cannot have the likelihood {self.likelihood}.")
+        if self.smoothing and (self.binary or self.likelihood not in (None, "pixels")):
+            raise AnasynError("smoothing is for the likelihood pixels, and not for a binary model.")
 
 
 _PUBLISHED = {
     "decoder": "paper",
     "latent_size": 8,
     "warp": 0,
+    "smoothing": 0.0,
     "likelihood": "pixels",
     "prior_weight": 1.0,
     "bank": 8000,
@@ -209,7 +214,7 @@ class Tree(Autoencoders):
     splits: str | Sequence[Any] = "greedy"
     """greedy, naive, or your own tree: a nested list of class names, or a JSON file with one."""
     shallow_latent_size: int | None = None
-    """Dimensions of a latent at depths 1 and 2 of a tree."""
+    """Dimensions of a latent at depths 1 and 2 of a tree. Deeper down, they fall to latent_size."""
     beam: int | None = None
     """The branches of a tree that are followed at each depth. With 1, an image has one path."""
     hedge: float = 0.0
@@ -248,10 +253,12 @@ class Latent(Autoencoders):
     }
 
     separation: float = 8.5
-    """The least distance between two classes' means, in the prior's standard deviations."""
+    """The distance between two classes' means, in the prior's standard deviations."""
     regulariser: Literal["prior", "discriminator", "entropy"] = "prior"
     """What a latent costs in the search: the prior's own log-density, the closest class's
     discriminator, or the entropy over classes."""
+    two_stage: bool = False
+    """After training, fit each class's density to its images' latents, and use it as the prior."""
     starts: int = 3
     """Descents for each image, each from another class's region."""
 

@@ -28,6 +28,9 @@ CHECKED = ConfigDict(strict=True, allow_inf_nan=False)
 class LikelihoodSpec:
     likelihood: Literal["pixels", "gain", "photo"]
     binary: bool = False
+    smoothing: Annotated[float, Field(ge=0)] = 0.0
+    sharp_share: Annotated[float, Field(gt=0, le=1)] = 0.15
+    """Along each axis, smoothing leaves this much of an image as it is, and so can be undone."""
     target_length: PositiveFloat = 10.0
     """Of a target under a free gain. It puts the energies on the scale of handwriting's."""
     noise: PositiveFloat = 0.002
@@ -66,12 +69,13 @@ class NetworkSpec(LikelihoodSpec):
     latent_size: LatentSize
     shallow_latent_size: LatentSize = 1
     width: PositiveInt
-    warp: Annotated[int, Field(ge=0, le=12)]
+    warp: Annotated[int, Field(ge=0, le=30)]
     prior_weight: PositiveFloat
     kl: bool
     discriminator: bool
     shared_encoder: bool
     regulariser: Literal["prior", "discriminator", "entropy"] = "prior"
+    two_stage: bool = False
 
     patch: Annotated[int, Field(gt=0, le=128)]
     """The side of the patch of pixels that one cell of the trunk decoder's grid becomes."""
@@ -82,10 +86,22 @@ class NetworkSpec(LikelihoodSpec):
     """Whether the layer that draws those features differs between groups only in its bias."""
     feature_bias_rate: PositiveFloat
     """A factor on that bias, and so on how fast Adam moves it."""
+    selector_size: Annotated[int, Field(ge=0, le=1024)] = 0
+    """Dimensions in which the encoder names a class, and a group's latent chooses among its own."""
+    key_length: PositiveFloat = 6.0
+    """A selector of length 1, which costs half a nat, can then tell a class from most others."""
+    blended_templates: PositiveInt = 4
+    """Those that match a selector best. With a few, a descent can pass from a class to the next."""
+    template_rate: PositiveFloat = 6.0
+    """A factor on a class's template, which is drawn too seldom to learn at the common rate."""
+    graded_latents: bool = False
+    """Whether latents below a tree's shallow nodes shrink with their groups, and not at once."""
     warp_amount: PositiveFloat = 0.06
     """The first deviation of a warp's moves, where an image spans 2: about a pixel in 32."""
     has_encoder: bool = True
     encoder_channels: PositiveInt = 32
+    encoder_blocks: Annotated[int, Field(ge=0, le=8)] = 0
+    """Residual convolutions at each of its two scales."""
     encoder_width: PositiveInt
     shared_head: bool
     """Whether the encoder's last layer differs between groups only in its bias."""
@@ -111,6 +127,8 @@ class SearchSpec:
 
     bank_dimensions: Annotated[int, Field(gt=0, le=1024)] = 64
     """Principal coordinates kept of each drawing in the bank. More hardly change its choice."""
+    bank_growth: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """A group's bank grows with this power of the number of its classes."""
     bank_kept_share: Annotated[float, Field(ge=0.1, le=1)] = 0.9
     """As Schott et al. do, draw more samples than needed and drop the least likely."""
     shortlist_factor: Annotated[float, Field(gt=1)] = 1.45
@@ -118,9 +136,11 @@ class SearchSpec:
     image near a boundary has its rivals that close, so the work goes where the doubt is."""
     max_shortlist: PositiveInt = 24
     """Bounds the cost of an image that every class redraws about equally badly."""
+    nominees: PositiveInt = 8
+    """An encoder that names classes gives this many a start, whatever their rank in the bank."""
     beam_gap: PositiveFloat = 20.0
     """In nats. A tree's beam drops a side that is so far behind, which halves the searches."""
-    linearised_groups: PositiveInt = 100_000
+    linearised_groups: PositiveInt = 32
     """Of more groups, only so many have their curvatures measured. The next ones borrow them."""
 
 

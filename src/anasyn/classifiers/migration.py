@@ -14,12 +14,16 @@ Document = dict[str, Any]
 Tensors = dict[str, Tensor]
 
 LIKELIHOOD = {"target_length": 10.0, "noise": 0.002, "blur": 0.1, "min_blur": 1.5, "window": 0.25}
+LIKELIHOOD |= {"smoothing": 0.0, "sharp_share": 1.0}
 DECODER = {"features": 24, "hidden": 32, "warp_amount": 0.06}
 ENCODER = {"encoder_channels": 32, "min_log_deviation": -3.0, "max_log_deviation": 0.5}
 DISCRIMINATOR = {"discriminator_width": 64, "discriminator_weight": 4.0}
 SEARCH = {"bank_dimensions": 64, "bank_kept_share": 0.9, "shortlist_factor": 1.45}
 LIMITS = {"max_shortlist": 24, "beam_gap": 20.0, "linearised_groups": 100_000}
-NETWORK = DECODER | ENCODER | DISCRIMINATOR | SEARCH | LIMITS
+ABSENT = {"selector_size": 0, "graded_latents": False, "encoder_blocks": 0, "bank_growth": 0.0}
+ABSENT |= {"two_stage": False}
+UNUSED = {"key_length": 1.0, "blended_templates": 1, "template_rate": 1.0, "nominees": 1}
+NETWORK = DECODER | ENCODER | DISCRIMINATOR | SEARCH | LIMITS | ABSENT | UNUSED
 
 
 def migrated(header: Document, tensors: Tensors) -> tuple[Document, Tensors]:

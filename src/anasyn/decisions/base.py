@@ -47,7 +47,9 @@ class Decision(nn.Module):
 
     def make_generator(self, blueprint: Blueprint, seed: int) -> Generator:
         """Untrained, with the capacity that each group needs."""
-        return Generator(blueprint.spec(NetworkSpec), self.groups, blueprint.shape, seed)
+        return Generator(
+            blueprint.spec(NetworkSpec), self.grouping.membership, blueprint.shape, seed
+        )
 
     @property
     def searches_per_image(self) -> int:
@@ -96,7 +98,7 @@ class Decision(nn.Module):
 
     def search_attack_losses(self, searcher: Searcher) -> dict[str, AttackLoss]:
         """By name, margins whose fall misleads the search, rather than the decoders."""
-        return {}
+        return {"encoder pgd": _encoder_margin} if searcher.nominates else {}
 
     def wider_search(self, factor: int) -> dict[str, Any]:
         """Changes to the settings under which more groups are searched."""
@@ -136,7 +138,8 @@ class Shortlisting(Decision):
         def room(searcher: Searcher, targets: Tensor, class_ids: Tensor, _: Tensor) -> Tensor:
             return -self._excess(searcher, targets, class_ids)
 
-        return {"shortlist pgd": room} if self.drops_classes else {}
+        losses = super().search_attack_losses(searcher)
+        return losses | {"shortlist pgd": room} if self.drops_classes else losses
 
     def _excess(self, searcher: Searcher, targets: Tensor, class_ids: Tensor) -> Tensor:
         """By how much each class's bank energy is too high for the shortlist."""
@@ -148,3 +151,11 @@ class Shortlisting(Decision):
         if self.factor < math.inf:
             bar = bar.minimum(self.factor * best[:, 0])
         return energies.gather(1, class_ids[:, None])[:, 0] - bar
+
+
+def _encoder_margin(
+    searcher: Searcher, targets: Tensor, class_ids: Tensor, rivals: Tensor
+) -> Tensor:
+    """Of each class in the encoder's own guess, over all others, since several are nominated."""
+    logits = searcher.generator.class_logits(searcher.generator.features(targets))
+    return logits.gather(1, class_ids[:, None])[:, 0] - logits.logsumexp(1)

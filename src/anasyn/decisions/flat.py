@@ -46,6 +46,7 @@ class FlatDecision(Shortlisting):
         found = searcher.look_up(targets)
         if self.places > self.searched_places:
             searcher.try_encoder(targets, self._best(found, self.places), found)
+        searcher.try_nominees(targets, found)
         pairs = self._best(found, self.searched_places)
         return found.record(pairs, *searcher.descend(targets, pairs, found.states[pairs]))
 

@@ -34,12 +34,13 @@ class LatentDecision(Shortlisting):
         found, generator = searcher.look_up(targets), _generator(searcher)
         if searcher.spec.encoder:
             _offer(searcher, found, targets, generator.locate(targets)[0], searched=False)
+        searcher.try_nominees(targets, found)
         pairs = Pairs.of(found.energies.topk(self.places, largest=False).indices)
         energies, states = searcher.descend(targets, pairs, found.states[pairs])
         if self.config.regulariser == "prior":
             # That energy is the start's own class's, wherever the descent ends.
             found.record(pairs, energies, states)
-        ends = (states + generator.means[pairs.groups]).view(len(targets), self.places, -1)
+        ends = (states + generator.centres[pairs.groups]).view(len(targets), self.places, -1)
         for points in ends.unbind(1):
             _offer(searcher, found, targets, points, searched=True)
         # Only a descent's end may win: a bank entry can lie in another region than its own.
@@ -50,7 +51,7 @@ class LatentDecision(Shortlisting):
 
     def search_attack_losses(self, searcher: Searcher) -> dict[str, AttackLoss]:
         encoder = {"encoder pgd": _encoder_margin} if searcher.spec.encoder else {}
-        return super().search_attack_losses(searcher) | encoder
+        return encoder | super().search_attack_losses(searcher)
 
     def wider_search(self, factor: int) -> dict[str, Any]:
         return {"starts": factor * self.places}
@@ -65,7 +66,7 @@ def _offer(
 ) -> None:
     """Give each target's point to the region that holds it. An end always beats a start."""
     regions = _generator(searcher).log_likelihoods(points).argmax(1)
-    pairs, states = Pairs.of(regions[:, None]), points - _generator(searcher).means[regions]
+    pairs, states = Pairs.of(regions[:, None]), points - _generator(searcher).centres[regions]
     energies, _ = searcher.score(targets, pairs, states)
     better = (energies < found.energies[pairs]) | (searched & ~found.searched[pairs])
     kept = Pairs(pairs.images[better], regions[better])

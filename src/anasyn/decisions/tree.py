@@ -78,12 +78,16 @@ class TreeDecision(Decision):
 
     def make_generator(self, blueprint: Blueprint, seed: int) -> Generator:
         spec = blueprint.spec(NetworkSpec)
+        extra = (spec.shallow_latent_size - spec.latent_size) * spec.graded_latents
+        growth = extra / math.log(max(2, *map(len, self.nodes[0].sides)))
         sizes = [
-            spec.shallow_latent_size if node.depth <= SHALLOW_DEPTH else spec.latent_size
+            spec.shallow_latent_size
+            if node.depth <= SHALLOW_DEPTH
+            else spec.latent_size + round(growth * math.log(len(side)))
             for node in self.nodes
-            for _ in node.sides
+            for side in node.sides
         ]
-        return Generator(spec, self.groups, blueprint.shape, seed, sizes)
+        return Generator(spec, self.grouping.membership, blueprint.shape, seed, sizes)
 
     @property
     def searches_per_image(self) -> int:
@@ -121,7 +125,8 @@ class TreeDecision(Decision):
         return weights.scatter_(1, ours.gather(1, depths), -1)
 
     def search_attack_losses(self, searcher: Searcher) -> dict[str, AttackLoss]:
-        return {"beam pgd": self._room_in_beam} if self.beam > 1 else {}
+        losses = super().search_attack_losses(searcher)
+        return losses | {"beam pgd": self._room_in_beam} if self.beam > 1 else losses
 
     def wider_search(self, factor: int) -> dict[str, Any]:
         return {"beam": factor * self.beam} if self.beam > 1 else {}

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from anasyn.data.images import Shape
 from anasyn.generators.layers import StackedLinear, initial, silu_backward
+from anasyn.generators.members import Members
 from anasyn.specs import NetworkSpec
 
 Backward = Callable[[Tensor], Tensor]
@@ -39,24 +40,37 @@ class TrunkDecoders(Decoders):
     """
 
     def __init__(
-        self, spec: NetworkSpec, groups: int, latent_size: int, shape: Shape, rng: torch.Generator
+        self,
+        spec: NetworkSpec,
+        groups: int,
+        latent_size: int,
+        shape: Shape,
+        rng: torch.Generator,
+        members: Members | None = None,
     ) -> None:
+        """With `members`, a selector follows the `latent_size` dimensions of a latent."""
         super().__init__()
-        self.shape, self.patch = shape, spec.patch
-        self.grid = math.ceil(shape.height / self.patch), math.ceil(shape.width / self.patch)
+        self.latent_size, self.shape, self.patch = latent_size, shape, spec.patch
+        self.grid = trunk_grid(shape, spec.patch)
         features, outputs = math.prod(self.grid) * spec.features, shape.channels * self.patch**2
         shared, rate = spec.shared_features, spec.feature_bias_rate
         self.first = StackedLinear(groups, latent_size, spec.width, rng)
+        # Templates take the place of a shared layer's biases.
+        self.has_one_bias = shared and members is not None
+        biases = 1 if self.has_one_bias else groups
         self.second = StackedLinear(
-            groups, spec.width, features, rng, shared=shared, bias_rate=rate
+            biases, spec.width, features, rng, shared=shared, bias_rate=rate
         )
         self.mix = initial(spec.hidden, spec.features, 3, 3, fan_in=9 * spec.features, rng=rng)
         self.mix_bias = nn.Parameter(torch.zeros(spec.hidden))
         self.paint = initial(outputs, spec.hidden, 3, 3, fan_in=9 * spec.hidden, rng=rng)
         self.paint_bias = nn.Parameter(torch.zeros(outputs))
+        self.members = members
 
     def select(self, groups: Tensor) -> Decode:
-        first, second = self.first.select(groups), self.second.select(groups)
+        first = self.first.select(groups)
+        second = self.second.select(groups.new_zeros(1) if self.has_one_bias else groups)
+        blend = self.members.select(groups) if self.members else None
         mix, paint = _channels_last(self.mix), _channels_last(self.paint)
         # The backward pass of a convolution is a convolution with the kernel turned around.
         unmix, unpaint = (
@@ -65,8 +79,12 @@ class TrunkDecoders(Decoders):
 
         def decode(latents: Tensor) -> Drawn:
             tiles, rows, _ = latents.shape
-            hidden = first(latents)
-            features = second(F.silu(hidden)).view(tiles * rows, *self.grid, -1).permute(0, 3, 1, 2)
+            hidden = first(latents[..., : self.latent_size])
+            features = second(F.silu(hidden))
+            if blend:
+                templates, to_selectors = blend(latents[..., self.latent_size :])
+                features = features + templates
+            features = features.view(tiles * rows, *self.grid, -1).permute(0, 3, 1, 2)
             mixed = F.conv2d(F.silu(features), mix, self.mix_bias, padding=1)
             patches = F.conv2d(F.silu(mixed), paint, self.paint_bias, padding=1).sigmoid_()
 
@@ -75,7 +93,8 @@ class TrunkDecoders(Decoders):
                 gradient = silu_backward(F.conv2d(gradient, unpaint, padding=1), mixed)
                 gradient = silu_backward(F.conv2d(gradient, unmix, padding=1), features)
                 gradient = gradient.permute(0, 2, 3, 1).reshape(tiles, rows, -1)
-                return first.backward(silu_backward(second.backward(gradient), hidden))
+                slopes = first.backward(silu_backward(second.backward(gradient), hidden))
+                return torch.cat([slopes, to_selectors(gradient)], dim=-1) if blend else slopes
 
             return self._to_pixels(patches).reshape(tiles, rows, -1), backward
 
@@ -98,6 +117,10 @@ class TrunkDecoders(Decoders):
             canvas = F.pad(canvas, (0, -width % side, 0, -height % side))
         cells = canvas.view(-1, channels, down, side, across, side).permute(0, 2, 4, 1, 3, 5)
         return cells.reshape(-1, down, across, channels * side**2).permute(0, 3, 1, 2)
+
+
+def trunk_grid(shape: Shape, patch: int) -> tuple[int, int]:
+    return math.ceil(shape.height / patch), math.ceil(shape.width / patch)
 
 
 def _channels_last(weight: Tensor) -> Tensor:

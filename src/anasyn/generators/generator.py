@@ -1,16 +1,19 @@
 """Decoders, encoder and prior of all groups, and the energy that they define."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from anasyn.data.images import Shape
 from anasyn.errors import AnasynError
-from anasyn.generators.decoders import Decode, Decoders, PaperDecoders, TrunkDecoders
+from anasyn.generators.decoders import Decode, Decoders, PaperDecoders, TrunkDecoders, trunk_grid
 from anasyn.generators.encoders import Encoders
 from anasyn.generators.likelihoods import make_likelihood
+from anasyn.generators.members import Keys, Members
 from anasyn.generators.priors import Cost, Discriminator, Penalty
 from anasyn.generators.warps import Warp
 from anasyn.seeds import stream
@@ -50,22 +53,33 @@ class Generator(nn.Module):
     def __init__(
         self,
         spec: NetworkSpec,
-        groups: int,
+        membership: Tensor,
         shape: Shape,
         seed: int = 0,
         latent_sizes: list[int] | None = None,
     ) -> None:
+        """`membership` (groups, classes) says which classes each decoder draws."""
         super().__init__()
-        size = max(latent_sizes or [spec.latent_size])
         if spec.warp > spec.latent_size:
             raise AnasynError("warp may be at most latent_size.")
-        self.spec, self.groups, self.shape, self.latent_size = spec, groups, shape, size
+        self.group_sizes: list[int] = membership.sum(1).tolist()
+        groups, size = len(membership), max(latent_sizes or [spec.latent_size])
+        self.selector_size = spec.selector_size * (max(self.group_sizes) > 1)
+        """The dimensions at a latent's end with which a group chooses among its classes."""
+        self.spec, self.groups, self.shape = spec, groups, shape
+        self.latent_size = size + self.selector_size
         self.prior_weight, self.kl_weight = spec.prior_weight, spec.prior_weight * spec.kl
         self.likelihood = make_likelihood(spec, shape)
-        drawn, kind = self.likelihood.drawn, {"trunk": TrunkDecoders, "paper": PaperDecoders}
-        self.decoders: Decoders = kind[spec.decoder](
-            spec, groups, size, drawn, stream(seed, "decoders")
-        )
+        drawn, rng = self.likelihood.drawn, stream(seed, "decoders")
+        self.keys = Keys(spec, membership.shape[1], rng) if spec.selector_size else None
+        self.decoders: Decoders
+        if spec.decoder == "paper":
+            self.decoders = PaperDecoders(spec, groups, size, drawn, rng)
+        else:
+            cells, members = math.prod(trunk_grid(drawn, spec.patch)), None
+            if self.keys and self.selector_size:
+                members = Members(spec, membership, self.keys, cells)
+            self.decoders = TrunkDecoders(spec, groups, size, drawn, rng, members)
         self.drawing_cost = self.decoders.relative_cost * drawn.pixels
         self.warp = Warp(spec.warp, spec.warp_amount, drawn) if spec.warp else None
         self.encoders: Encoders | None = None
@@ -76,37 +90,56 @@ class Generator(nn.Module):
             self.discriminator = Discriminator(spec, groups, size, stream(seed, "discriminator"))
         rng = stream(seed, "noise")
         with torch.device("cpu"):
-            signs = 2 * torch.randint(2, (self.NOISE_PAIRS, size), generator=rng) - 1
+            signs = 2 * torch.randint(2, (self.NOISE_PAIRS, self.latent_size), generator=rng) - 1
             self.register_buffer("noise", torch.cat([signs, -signs]).float())
-            mask = torch.arange(size) < torch.tensor(latent_sizes or [size])[:, None, None]
-            self.register_buffer("mask", mask if latent_sizes else None, persistent=False)
+            own = torch.arange(size) < torch.tensor(latent_sizes or [size] * groups)[:, None]
+            chooses = torch.tensor(self.group_sizes)[:, None].gt(1).expand(-1, self.selector_size)
+            mask = torch.cat([own, chooses], dim=1)[:, None]
+            self.register_buffer("mask", None if mask.all() else mask, persistent=False)
 
     def start_from(self, images: Tensor) -> None:
         """Set, before training, the weights that a sample of the images or a formula can give."""
         self.decoders.start_at(self.likelihood.first_brightness(images))
 
+    def finish_from(self, by_class: Iterable[Tensor]) -> None:
+        """Set, after training, whatever follows from some flat images of each class."""
+
     def used(self, latents: Tensor, groups: Tensor) -> Tensor:
         """With zeros in the dimensions that each tile's group lacks."""
         return latents if self.mask is None else latents * self.mask[groups]
 
-    def encode(self, targets: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
-        """Means and log standard deviations of the targets' latents."""
+    def features(self, targets: Tensor, groups: Tensor | None = None) -> Tensor:
+        """The encoder's view of tiles of targets or, if it is shared, of (images, pixels)."""
         assert self.encoders
-        means, log_deviations = self.encoders(targets, groups)
+        if groups is None:
+            return self.encoders.features(targets[None], targets.new_zeros(1).long())[0].float()
+        return self.encoders.features(targets, groups)
+
+    def posterior(self, features: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+        """Means and log standard deviations of the latents of tiles of features."""
+        assert self.encoders
+        means, log_deviations = self.encoders.posterior(features, groups)
+        if self.selector_size:
+            means = torch.cat([means, features @ self.encoders.selector], dim=-1)
+            least = self.spec.min_log_deviation
+            log_deviations = F.pad(log_deviations, (0, self.selector_size), value=least)
         return self.used(means, groups), self.used(log_deviations, groups)
 
+    def class_logits(self, features: Tensor) -> Tensor:
+        """(..., classes): the encoder's own guess, if it has a selector."""
+        assert self.encoders and self.keys
+        return features @ self.encoders.selector @ self.keys.forward().T
+
+    def start(self, features: Tensor, groups: Tensor) -> Tensor:
+        """The encoder's start for a search: means and log deviations, joined."""
+        return torch.cat(self.posterior(features, groups), dim=-1).float()
+
     def encoder_starts(self, targets: Tensor) -> Callable[[Tensor, Tensor], Tensor] | None:
-        """From tiles of rows of `targets`, and their groups, to means and log deviations."""
-        encoders = self.encoders
-        assert encoders
-        none = torch.zeros(1, dtype=torch.long, device=targets.device)
-        shared = encoders.features(targets[None], none)[0].float() if encoders.shared else None
-
-        def starts(rows: Tensor, groups: Tensor) -> Tensor:
-            features = encoders.features(targets[rows], groups) if shared is None else shared[rows]
-            return torch.cat(encoders.posterior(features, groups), dim=-1).float()
-
-        return starts
+        """From tiles of rows of `targets`, and their groups, to their starts."""
+        if not self.spec.shared_encoder:
+            return lambda rows, groups: self.start(self.features(targets[rows], groups), groups)
+        features = self.features(targets)
+        return lambda rows, groups: self.start(features[rows], groups)
 
     def latent_loss(self, latents: Tensor, samples: Tensor, groups: Tensor) -> Tensor | float:
         """The adversarial game. Each of its two terms reaches only its own player's weights."""

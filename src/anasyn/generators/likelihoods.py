@@ -53,6 +53,10 @@ class Likelihood(nn.Module):
         """A decoder's drawings as they would be fitted to an ordinary target."""
         return drawings
 
+    def sharp(self, drawings: Tensor) -> Tensor:
+        """With any smoothing undone. It is linear, and so serves tangents too."""
+        return drawings
+
     def in_pixels(self, drawings: Tensor, images: Tensor) -> Tensor:
         """Fitted drawings, as pictures of these images."""
         return drawings
@@ -77,6 +81,49 @@ class Likelihood(nn.Module):
     def bank_scores(self, queries: Tensor, keys: Tensor, offsets: Tensor) -> Tensor:
         """(tiles, rows, entries), from (tiles, rows, planes, d), (tiles, entries, d), offsets."""
         return torch.baddbmm(offsets[:, None], queries[:, :, 0], keys.mT, alpha=-2)
+
+
+class Smoothed(Likelihood):
+    """|B (x - g)|^2 for a blur B. A few images cannot show all the places where a stroke may lie.
+
+    B is symmetric and its rows sum to at most 1, so it never stretches a distance.
+    """
+
+    down: Tensor
+    across: Tensor
+
+    def __init__(self, spec: LikelihoodSpec, shape: Shape) -> None:
+        super().__init__(spec, shape)
+        for name, side in {"down": shape.height, "across": shape.width}.items():
+            places = torch.arange(side, device="cpu")
+            blur = (-((places[:, None] - places) / spec.smoothing).square() / 2).exp()
+            blur = (blur / blur.sum(1).max()).lerp(
+                places[:, None].eq(places).float(), spec.sharp_share
+            )
+            self.register_buffer(name, blur, persistent=False)
+
+    def targets(self, images: Tensor) -> Tensor:
+        return self._filtered(images, self.down, self.across)
+
+    def fit(self, drawings: Tensor, targets: Tensor) -> Fit:
+        errors, smooth, residuals = super().fit(self.targets(drawings), targets)
+        return Fit(errors, smooth, self.targets(residuals))
+
+    def standard(self, drawings: Tensor) -> Tensor:
+        return self.targets(drawings)
+
+    def sharp(self, drawings: Tensor) -> Tensor:
+        return self._filtered(drawings, self.down.inverse(), self.across.inverse())
+
+    def in_pixels(self, drawings: Tensor, images: Tensor) -> Tensor:
+        return self.sharp(drawings).clamp(0, 1)
+
+    def shown(self, drawings: Tensor) -> Tensor:
+        return super().shown(self.in_pixels(drawings, drawings))
+
+    def _filtered(self, images: Tensor, down: Tensor, across: Tensor) -> Tensor:
+        planes = torch.unflatten(images, -1, self.shape)
+        return ((planes @ across).mT @ down).mT.flatten(-3)  # each is one large product
 
 
 class Thresholded(Likelihood):
@@ -191,5 +238,5 @@ class Photo(FreeGain):
 
 
 def make_likelihood(spec: LikelihoodSpec, shape: Shape) -> Likelihood:
-    kinds = {"pixels": Likelihood, "gain": FreeGain, "photo": Photo}
+    kinds = {"pixels": Smoothed if spec.smoothing else Likelihood, "gain": FreeGain, "photo": Photo}
     return (Thresholded if spec.binary else kinds[spec.likelihood])(spec, shape)

@@ -1,6 +1,8 @@
 """One decoder and one latent space for all classes, under a mixture prior (thesis 3.1 and 3.2)."""
 
 import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +11,7 @@ from torch import Tensor
 from anasyn.data.images import Shape
 from anasyn.generators.decoders import Decode, Drawn
 from anasyn.generators.generator import Generator
-from anasyn.generators.priors import Cost, Discriminator, Penalty
+from anasyn.generators.priors import Cost, Discriminator, FittedPrior, Penalty
 from anasyn.seeds import stream
 from anasyn.specs import NetworkSpec
 from anasyn.tensors import dot
@@ -34,43 +36,65 @@ class SharedGenerator(Generator):
     def __init__(
         self, spec: NetworkSpec, classes: int, shape: Shape, seed: int, separation: float
     ) -> None:
-        super().__init__(spec, 1, shape, seed)
-        self.groups, self.separation = classes, separation
+        spec = replace(spec, key_length=separation / math.sqrt(2))  # most keys are at right angles
+        super().__init__(spec, torch.ones(1, classes, dtype=torch.bool, device="cpu"), shape, seed)
+        self.groups, self.group_sizes, self.separation = classes, [1] * classes, separation
         if spec.discriminator:
             rng = stream(seed, "discriminator")
-            self.discriminator = Discriminator(spec, classes, self.latent_size, rng)
-        self.register_buffer("means", torch.zeros(classes, self.latent_size))
+            self.discriminator = Discriminator(spec, classes, spec.latent_size, rng)
+        self.register_buffer("means", None if self.keys else torch.zeros(classes, self.latent_size))
+        self.fitted = FittedPrior(classes, self.latent_size) if spec.two_stage else None
+
+    @property
+    def centres(self) -> Tensor:
+        """The classes' means: fixed or, where there is a selector, their learned keys."""
+        return F.pad(self.keys().detach(), (self.spec.latent_size, 0)) if self.keys else self.means
 
     def start_from(self, images: Tensor) -> None:
         super().start_from(images)
-        self.means[:] = class_means(self.groups, self.latent_size, self.separation)
+        if not self.keys:
+            self.means[:] = class_means(self.groups, self.latent_size, self.separation)
 
-    def encoder_starts(self, targets: Tensor) -> None:
-        """The encoder gives one latent for all classes, which is no start for a rival's region."""
+    @torch.no_grad()
+    def finish_from(self, by_class: Iterable[Tensor]) -> None:
+        if self.fitted:
+            for class_id, images in enumerate(by_class):
+                points, log_deviations = self.locate(self.likelihood.targets(images))
+                self.fitted.fit(class_id, points - self.centres[class_id], log_deviations)
 
-    def latent_loss(self, latents: Tensor, samples: Tensor, groups: Tensor) -> Tensor:
-        logits = self.log_likelihoods(latents + self.means[groups, None])
+    def start(self, features: Tensor, groups: Tensor) -> Tensor:
+        """At the class's own mean, in the pose and the style that the encoder has seen."""
+        means, log_deviations = self.posterior(features, groups)
+        means = F.pad(means[..., : self.spec.latent_size], (0, self.selector_size))
+        return torch.cat([means, log_deviations], dim=-1).float()
+
+    def encoder_starts(self, targets: Tensor) -> Callable[[Tensor, Tensor], Tensor] | None:
+        """Without a selector, the encoder's one latent is no start for a rival's region."""
+        return super().encoder_starts(targets) if self.selector_size else None
+
+    def latent_loss(self, latents: Tensor, samples: Tensor, groups: Tensor) -> Tensor | float:
+        if self.selector_size:  # the selector has this loss already
+            return super().latent_loss(latents, samples, groups)
+        logits = self.log_likelihoods(latents + self.centres[groups, None])
         misplaced = F.cross_entropy(logits.flatten(0, 1), groups.repeat_interleave(logits.shape[1]))
         return super().latent_loss(latents, samples, groups) + self.PLACEMENT_WEIGHT * misplaced
 
     def locate(self, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The encoder's z for targets (images, pixels), and its log standard deviations."""
-        means, log_deviations = super().encode(targets[None], self._only)
+        means, log_deviations = super().posterior(self.features(targets)[None], self._only)
         return means[0], log_deviations[0]
 
     def log_likelihoods(self, points: Tensor) -> Tensor:
         """log p(z | y) for each class, (..., classes)."""
-        squares = dot(points, points)[..., None] + dot(self.means, self.means)
-        return points @ self.means.T - (squares + self.latent_size * math.log(2 * math.pi)) / 2
+        squares = dot(points, points)[..., None] + dot(self.centres, self.centres)
+        return points @ self.centres.T - (squares + self.latent_size * math.log(2 * math.pi)) / 2
 
-    def encode(self, targets: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
-        points, log_deviations = (
-            part.unflatten(0, targets.shape[:2]) for part in self.locate(targets.flatten(0, 1))
-        )
-        return points - self.means[groups, None], log_deviations
+    def posterior(self, features: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+        points, log_deviations = super().posterior(features, self._only)
+        return points - self.centres[groups, None], log_deviations
 
     def decode(self, groups: Tensor) -> Decode:
-        decode, origins = super().decode(self._only), self.means[groups, None]
+        decode, origins = super().decode(self._only), self.centres[groups, None]
 
         def from_origins(latents: Tensor) -> Drawn:
             drawings, backward = decode((latents + origins).flatten(0, 1)[None])
@@ -83,12 +107,15 @@ class SharedGenerator(Generator):
 
     def penalty(self, groups: Tensor) -> Penalty:
         """The prior's own -log p(z | the group's class), or one of the thesis's regularisers."""
-        origins, weight = self.means[groups, None], self.prior_weight
-        if self.spec.regulariser == "prior":
+        origins, weight = self.centres[groups, None], self.prior_weight
+        regulariser: Penalty
+        if self.spec.regulariser != "prior":
+            is_entropy = self.spec.regulariser == "entropy"
+            regulariser = self._entropy if is_entropy else self._closest_discriminator
+        elif self.fitted:
+            regulariser, origins = self.fitted.select(groups), torch.zeros_like(origins)
+        else:
             return lambda latents: (weight / 2 * dot(latents, latents), lambda: weight * latents)
-        regulariser = (
-            self._entropy if self.spec.regulariser == "entropy" else self._closest_discriminator
-        )
 
         def cost(latents: Tensor) -> Cost:
             nats, gradient = regulariser(latents + origins)
@@ -98,12 +125,12 @@ class SharedGenerator(Generator):
 
     @property
     def _only(self) -> Tensor:
-        return torch.zeros(1, dtype=torch.long, device=self.means.device)
+        return torch.zeros(1, dtype=torch.long, device=self.noise.device)
 
     def _closest_discriminator(self, points: Tensor) -> Cost:
         assert self.discriminator
         closest = self.log_likelihoods(points).argmax(-1).flatten()
-        gaps = points.flatten(0, 1) - self.means[closest]
+        gaps = points.flatten(0, 1) - self.centres[closest]
         losses, gradient = self.discriminator.select(closest)(gaps[:, None])
         return losses.view(points.shape[:2]), lambda: gradient().view(points.shape)
 
@@ -113,7 +140,7 @@ class SharedGenerator(Generator):
         entropy, weight = -dot(logs.exp(), logs), self.spec.discriminator_weight
 
         def gradient() -> Tensor:
-            return -weight * (logs.exp() * (logs + entropy[..., None])) @ self.means
+            return -weight * (logs.exp() * (logs + entropy[..., None])) @ self.centres
 
         return weight * entropy, gradient
 

@@ -11,11 +11,14 @@ from anasyn.generators.decoders import Decode, Drawn
 class Warp(nn.Module):
     """The first `size` dimensions of a latent bend the drawing. All groups bend alike.
 
-    Each dimension moves pixels along one axis by one polynomial of their place: 2 dimensions
-    shift, 6 are affine, and 12 are quadratic.
+    Each dimension moves pixels along one axis by one function of their place: 2 dimensions shift,
+    6 are affine, 12 are quadratic, and the rest are waves of up to two periods.
     """
 
-    MAX_SIZE = 12
+    AFFINE_SIZE, MAX_SIZE = 6, 30
+    BENDING = 0.25
+    """The amount of each move beyond the affine ones. It is not learned: it would fall to zero
+    before the encoder had found out how to use the move."""
 
     places: Tensor
     flows: Tensor
@@ -27,14 +30,23 @@ class Warp(nn.Module):
         y, x = torch.meshgrid(*sides, indexing="ij")
         # The factors give the terms moves of a like size, and the squares a mean near zero.
         terms = torch.stack([x**0, 1.5 * x, 1.5 * y, 2 * x * y, 2 * x * x - 0.5, 2 * y * y - 0.5])
+        waves = [
+            (i * torch.pi * (x + 1) / 2).cos() * ((order - i) * torch.pi * (y + 1) / 2).cos()
+            for order in (3, 4)
+            for i in range(order + 1)
+        ]
+        terms = torch.cat([terms, torch.stack(waves)])
         axes = torch.eye(2, device="cpu")[:, None, None]
         flows = terms[:, None, :, :, None] * axes  # (term, axis, y, x, axis)
         self.register_buffer("places", torch.stack([x, y], dim=-1).flatten(), persistent=False)
         self.register_buffer("flows", flows.flatten(0, 1).flatten(1)[:size], persistent=False)
-        self.amounts = nn.Parameter(torch.ones(size))
+        self.amounts = nn.Parameter(
+            torch.where(torch.arange(size) < self.AFFINE_SIZE, 1, self.BENDING)
+        )
 
     def after(self, decode: Decode) -> Decode:
-        flows = self.amount * self.amounts[:, None] * self.flows
+        affine, bending = self.amounts.tensor_split([self.AFFINE_SIZE])
+        flows = self.amount * torch.cat([affine, bending.detach()])[:, None] * self.flows
 
         def warped(latents: Tensor) -> Drawn:
             drawings, backward = decode(latents)

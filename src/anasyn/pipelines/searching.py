@@ -108,20 +108,22 @@ class SearchingPipeline(Pipeline):
         return {name: partial(on_images, loss) for name, loss in losses.items()}
 
     def larger_search(self, factor: int) -> dict[str, Any]:
-        spec, generator = self.search_spec, self.generator
-        most = largest_bank(spec, generator.groups, generator.shape, generator.latent_size)
+        spec = self.search_spec
         return self.decision.wider_search(factor) | {
-            "bank": min(factor * spec.bank, most),
+            "bank": min(factor * spec.bank, largest_bank(self.generator, spec)),
             "steps": min(factor * max(1, spec.steps), MAX_STEPS),
             "compiled": False,
         }
 
     def linearise(self, images: Tensor, class_ids: Tensor) -> tuple[Tensor, Tensor]:
-        pairs = Pairs.of(self.decision.class_groups[class_ids])
-        states = self.searcher.descend(images, pairs, self.searcher.starts(images, pairs))[1]
+        pairs, targets = (
+            Pairs.of(self.decision.class_groups[class_ids]),
+            self.likelihood.targets(images),
+        )
+        states = self.searcher.descend(targets, pairs, self.searcher.starts(targets, pairs))[1]
         latents, groups = states[:, None, None, : self.generator.latent_size], pairs.groups[:, None]
         parts = zip(*map(self.generator.linearise, latents, groups), strict=True)
-        drawings, tangents = (torch.cat(part)[:, 0] for part in parts)
+        drawings, tangents = (self.likelihood.sharp(torch.cat(part)[:, 0]) for part in parts)
         return drawings, tangents * (2 / self.decision.nat) ** 0.5  # a latent costs nat |z|^2 / 2
 
     @property
@@ -148,9 +150,10 @@ class SearchingPipeline(Pipeline):
         contested = contest[own.groups, None] == contest  # (own pairs, groups)
         wanted = images.new_zeros(len(images), len(contest))
         wanted.index_add_(0, own.images, contested.float())
-        found = self.searcher.search(images, Pairs.where(wanted))
-        drawings = self.searcher.score(images, own, found.states[own])[1]
-        distances = (images[own.images] - drawings).norm(dim=1, keepdim=True)
+        targets = self.likelihood.targets(images)
+        found = self.searcher.search(targets, Pairs.where(wanted))
+        drawings = self.searcher.score(targets, own, found.states[own])[1]
+        distances = (targets[own.images] - drawings).norm(dim=1, keepdim=True)
         energies = found.energies[own.images]
         radii = (energies - found.energies[own][:, None]) / (2 * (energies.sqrt() + distances))
         radii = radii.where(contested, torch.inf).scatter(1, own.groups[:, None], torch.inf)

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from anasyn.data.images import Shape
 from anasyn.errors import AnasynError
 from anasyn.generators.generator import Generator
 from anasyn.search.tiles import Pairs, chunk_rows, map_tiles
@@ -19,7 +19,7 @@ class Bank(nn.Module):
 
     Drawings are kept as coordinates in their own principal subspace, with their exact lengths. A
     look-up then misses only the product of what target and drawing have outside that subspace.
-    An exact bank keeps them whole.
+    An exact bank keeps them whole. A group of many classes has more entries than a group of few.
     """
 
     SUBSPACE_SAMPLES = 1024
@@ -29,45 +29,58 @@ class Bank(nn.Module):
     MAX_BYTES = 3_000_000_000
 
     latents: Tensor
-    """(entries, latent)."""
+    """(entries of the largest bank, latent). Each group has the first so many."""
+    sizes: Tensor
+    firsts: Tensor
+    """(groups,): how many entries each group has, and where they start among all."""
     centre: Tensor
     basis: Tensor | None
     keys: Tensor
-    """(groups, entries, dimensions)."""
+    """(all entries, dimensions)."""
     offsets: Tensor
-    """(groups, entries): the part of an energy that does not depend on the target."""
+    """(all entries,): the part of an energy that does not depend on the target."""
 
     def __init__(self, generator: Generator, spec: SearchSpec) -> None:
         super().__init__()
-        check_bank_fits(spec, generator.groups, generator.shape, generator.latent_size)
+        check_bank_fits(generator, spec)
         self.likelihood = generator.likelihood
-        drawn = math.ceil(spec.bank / spec.bank_kept_share)
+        sizes = torch.tensor(
+            [round(spec.bank * n**spec.bank_growth) for n in generator.group_sizes]
+        )
+        most, device = int(sizes.max()), generator.noise.device
+        drawn = math.ceil(most / spec.bank_kept_share)
         samples = torch.randn(drawn, generator.latent_size, generator=stream("bank"))
-        likeliest = samples.norm(dim=1).argsort()[: spec.bank].sort().values
-        latents = samples[likeliest].to(generator.noise.device)
+        likeliest = samples.norm(dim=1).argsort()[:most].sort().values
+        latents = samples[likeliest].to(device)
 
         few = latents[: math.ceil(self.SUBSPACE_SAMPLES / generator.groups)]
-        drawings = torch.cat([drawings for drawings, _ in _draw_all(generator, few)])
+        order = sizes.argsort(stable=True)  # entries are stored size by size
+        drawings = torch.cat([drawings for drawings, _ in _draw(generator, order, few)])
         centre = self.likelihood.bank_centre(drawings)
         whole = spec.exact_bank or len(centre) <= spec.bank_dimensions
         basis = None if whole else _leading_subspace(drawings - centre, spec.bank_dimensions)
-        for name, tensor in {"latents": latents, "centre": centre, "basis": basis}.items():
-            self.register_buffer(name, tensor, persistent=False)
+        self.register_buffer("centre", centre, persistent=False)
+        self.register_buffer("basis", basis, persistent=False)
 
         keys, offsets = [], []
-        for drawings, costs in _draw_all(generator, latents):
-            keys.append(self._project(centred := drawings - centre))
-            offsets.append(self.likelihood.bank_offsets(centred, costs))
-        shape = generator.groups, spec.bank
-        self.register_buffer("keys", torch.cat(keys).unflatten(0, shape), persistent=False)
-        self.register_buffer("offsets", torch.cat(offsets).view(shape), persistent=False)
+        for size in sizes.unique().tolist():
+            for drawings, costs in _draw(generator, order[sizes[order] == size], latents[:size]):
+                keys.append(self._project(centred := drawings - centre))
+                offsets.append(self.likelihood.bank_offsets(centred, costs))
+        firsts = torch.empty_like(sizes).scatter(0, order, sizes[order].cumsum(0) - sizes[order])
+        tables = {"latents": latents, "keys": torch.cat(keys), "offsets": torch.cat(offsets)}
+        for name, table in (tables | {"sizes": sizes, "firsts": firsts}).items():
+            self.register_buffer(name, table.to(device), persistent=False)
 
     def look_up(self, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Each group's lowest energy (targets, groups), and the latent that has it."""
+        """Each group's lowest energy (targets, groups), and the latent that has it.
+
+        It is for groups of one size.
+        """
         centred, score = self._centred(targets), self.likelihood.bank_scores
-        keys, offsets = self.keys.flatten(0, 1)[None], self.offsets.view(1, -1)
+        keys, offsets = self.keys[None], self.offsets[None]
         best = [
-            score(some[None], keys, offsets).view(-1, *self.offsets.shape).min(dim=2)
+            score(some[None], keys, offsets).view(len(some), len(self.sizes), -1).min(dim=2)
             for some in self._project(centred).split(self._at_once(offsets.numel()))
         ]
         scores, entries = (torch.cat(parts) for parts in zip(*best, strict=True))
@@ -81,8 +94,14 @@ class Bank(nn.Module):
         )
 
         def best(groups: Tensor, tile: Tensor) -> tuple[Tensor, ...]:
-            scores = score(queries[pairs.images[tile]], self.keys[groups], self.offsets[groups])
-            return tuple(scores.min(dim=2))
+            sizes = self.sizes[groups, None]
+            places = torch.arange(int(sizes.max()), device=groups.device).minimum(sizes - 1)
+            rows = self.firsts[groups, None] + places  # a short bank repeats its last entry
+            scores = score(
+                queries[pairs.images[tile]], F.embedding(rows, self.keys), self.offsets[rows]
+            )
+            lowest, entries = scores.min(dim=2)
+            return lowest, places.gather(1, entries)
 
         scores, entries = map_tiles(best, pairs.groups, self._at_once(len(self.latents)))
         errors = self.likelihood.bank_target_errors(centred)[pairs.images]
@@ -99,16 +118,19 @@ class Bank(nn.Module):
         return centred if self.basis is None else centred @ self.basis
 
 
-def largest_bank(spec: SearchSpec, groups: int, shape: Shape, latent_size: int) -> int:
-    width = shape.pixels if spec.exact_bank else min(shape.pixels, spec.bank_dimensions)
-    return Bank.MAX_BYTES // (4 * max(width * groups, latent_size))
+def largest_bank(generator: Generator, spec: SearchSpec) -> int:
+    pixels, factors = generator.shape.pixels, [n**spec.bank_growth for n in generator.group_sizes]
+    width = pixels if spec.exact_bank else min(pixels, spec.bank_dimensions)
+    return int(
+        Bank.MAX_BYTES / (4 * max(width * sum(factors), generator.latent_size * max(factors)))
+    )
 
 
-def check_bank_fits(spec: SearchSpec, groups: int, shape: Shape, latent_size: int) -> None:
-    if spec.bank > (most := largest_bank(spec, groups, shape, latent_size)):
+def check_bank_fits(generator: Generator, spec: SearchSpec) -> None:
+    if spec.bank > (most := largest_bank(generator, spec)):
         raise AnasynError(
-            f"A bank of {spec.bank:,} for each of {groups:,} decoders is past the limit of "
-            f"{Bank.MAX_BYTES / 1e9:g} GB. Set bank to at most {most:,}."
+            f"A bank of {spec.bank:,} for each of {generator.groups:,} decoders is past the "
+            f"limit of {Bank.MAX_BYTES / 1e9:g} GB. Set bank to at most {most:,}."
         )
 
 
@@ -124,11 +146,10 @@ def _leading_subspace(centred: Tensor, count: int) -> Tensor:
     return axes
 
 
-def _draw_all(generator: Generator, latents: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Every group's drawings of the same latents, and the latents' costs, in group order."""
+def _draw(generator: Generator, among: Tensor, latents: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """These groups' drawings of the same latents, and the latents' costs, group by group."""
     rows = chunk_rows(generator.likelihood.drawn.pixels, latents.device)
-    every_group = torch.arange(generator.groups, device=latents.device)
-    for groups in every_group.split(max(1, rows // len(latents))):
+    for groups in among.to(latents.device).split(max(1, rows // len(latents))):
         penalty = generator.penalty(groups)
         for part in latents.split(rows):
             tiles = generator.used(part.expand(len(groups), -1, -1), groups)

@@ -59,6 +59,8 @@ class Searcher(nn.Module):
         self.spec, self.bank = spec, Bank(generator, spec)
         self.draws = len(generator.noise) if spec.variances else 1
         """Drawings for each energy."""
+        self.nominates = spec.encoder and generator.spec.selector_size > 0
+        """Whether the encoder's guess at the class says where searches start."""
         self.register_buffer("inverse_curvature", self._inverse_curvature(), persistent=False)
 
     @torch.no_grad()
@@ -142,6 +144,13 @@ class Searcher(nn.Module):
         better = energies < found.energies[pairs]
         kept = Pairs(pairs.images[better], pairs.groups[better])
         found.energies[kept], found.states[kept] = energies[better], states[better]
+
+    def try_nominees(self, targets: Tensor, found: Found) -> None:
+        """The same for the classes that the encoder thinks likeliest, if it names any."""
+        if self.nominates:
+            logits = self.generator.class_logits(self.generator.features(targets))
+            nominees = logits.topk(min(self.spec.nominees, logits.shape[1])).indices
+            self.try_encoder(targets, Pairs.of(nominees), found)
 
     def _descend_tiles(
         self,

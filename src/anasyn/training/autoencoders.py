@@ -13,6 +13,9 @@ from anasyn.training.loop import optimise
 from anasyn.training.objectives import AutoencoderObjective
 from anasyn.training.run import Run
 
+WHITENED = dict.fromkeys(("fine.weight", "coarse.weight", "blocks.0.weight"), 5.0)
+"""The convolutions of an encoder that must tell many classes apart take Muon's step."""
+
 
 def train_autoencoders(blueprint: Blueprint, run: Run) -> SavedModel:
     """Not yet calibrated."""
@@ -28,9 +31,16 @@ def train_autoencoders(blueprint: Blueprint, run: Run) -> SavedModel:
 def train_generator(pipeline: SearchingPipeline, grouping: Grouping, run: Run) -> None:
     """Each group's decoder is trained against its rivals in the same contest."""
     generator, spec = pipeline.generator, pipeline.blueprint.spec(TrainingSpec)
-    check_bank_fits(pipeline.search_spec, len(grouping), run.shape, generator.latent_size)
+    check_bank_fits(generator, pipeline.search_spec)
     generator.start_from(to_unit(run.train.spread_sample()))
     pipeline.to(run.device)
-    sampler = run.sampler(grouping)
-    optimise(generator, AutoencoderObjective(pipeline, spec, grouping, sampler), run, spec)
+    objective = AutoencoderObjective(pipeline, spec, grouping, run.sampler(grouping))
+    optimise(
+        generator,
+        objective,
+        run,
+        spec,
+        whitened=WHITENED if generator.spec.encoder_blocks else None,
+    )
     pipeline.eval()
+    generator.finish_from(to_unit(some).flatten(1).to(run.device) for some in run.train.by_class())

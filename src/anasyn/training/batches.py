@@ -18,6 +18,8 @@ class Batch(NamedTuple):
     """(tiles,)."""
     images: Tensor
     """(tiles, rows, channels, height, width)."""
+    class_ids: Tensor
+    """(tiles, rows)."""
 
 
 class Sampler:
@@ -49,7 +51,7 @@ class Sampler:
         classes = self.membership[groups].multinomial(self.rows, replacement=True, generator=rng)
         places = torch.randint(2**62, classes.shape, generator=rng) % self.counts[classes]
         chosen = self.order[self.starts[classes] + places]
-        return Batch(groups, to_unit(self.images[chosen]))
+        return Batch(groups, to_unit(self.images[chosen]), classes)
 
 
 TURN = math.radians(12)

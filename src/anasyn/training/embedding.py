@@ -1,7 +1,7 @@
 """The unconditional autoencoder in whose latent space classes are compared (thesis 2.2)."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -52,9 +52,12 @@ def embed(config: Autoencoders, run: Run) -> Embedding:
         likelihood=config.likelihood,
         binary=config.binary,
         discriminative=False,
-        updates=config.updates and min(config.updates, MAX_UPDATES),
+        updates=config.updates,
     )
-    blueprint = replace(sized(settings, run, 1, max_updates=MAX_UPDATES), classes=run.classes[:1])
+    blueprint = sized(settings, run, [1])
+    updates = min(vars(blueprint.config)["updates"], MAX_UPDATES)
+    settings = replace(cast(EABS, blueprint.config), updates=updates)
+    blueprint = replace(blueprint, config=settings, classes=run.classes[:1])
     pipeline = searching_pipeline(blueprint, run.seed)
     unwatched = replace(run, checkpoint=None, monitor=None)
     train_generator(pipeline, Grouping.whole(len(run.classes)), unwatched)
@@ -69,5 +72,5 @@ def embed(config: Autoencoders, run: Run) -> Embedding:
     with torch.no_grad():
         for some in chosen.split(1000):
             batch = generator.likelihood.targets(to_unit(images[some].to(run.device)).flatten(1))
-            latents.append(generator.encode(batch[None], group)[0][0].cpu())
+            latents.append(generator.posterior(generator.features(batch)[None], group)[0][0].cpu())
     return Embedding(torch.cat(latents), class_ids[chosen])

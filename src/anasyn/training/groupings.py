@@ -10,6 +10,7 @@ from anasyn.grouping.names import read_json
 from anasyn.grouping.splits import greedy_tree
 from anasyn.training.embedding import Embedding, embed
 from anasyn.training.run import Run
+from anasyn.training.sizes import FEW_CLASSES
 
 
 def choose_tree(config: Tree, run: Run, embedding: Embedding | None = None) -> trees.Branch:
@@ -25,10 +26,18 @@ def choose_tree(config: Tree, run: Run, embedding: Embedding | None = None) -> t
     return trees.read_tree(splits, run.classes)
 
 
+def _default_bits(classes: int) -> int:
+    """With many classes, those of a Hamming code, which corrects any one wrong bit."""
+    bits = fewest = codes.fewest_bits(classes)
+    while classes > FEW_CLASSES and 2 ** (bits - fewest) <= bits:
+        bits += 1
+    return bits
+
+
 def choose_code(config: Code, run: Run) -> torch.Tensor:
     rows, classes = config.codebook, len(run.classes)
     if rows == "similar":
-        bits = config.bits or codes.fewest_bits(classes)
+        bits = config.bits or _default_bits(classes)
         codes.check_bits(classes, bits)
         latents = embed(config, run)
         return processes.from_main(lambda: codes.similar_code(latents.distances(), bits))

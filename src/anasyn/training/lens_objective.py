@@ -69,7 +69,7 @@ class RadiusObjective(ChartObjective):
 
     def __call__(self, progress: float, rng: torch.Generator) -> Iterator[Tensor]:
         for update in itertools.count():
-            groups, tiles = self.sampler.draw(rng)
+            groups, tiles, _ = self.sampler.draw(rng)
             images = varied(tiles.flatten(0, 1), self.spec, rng, whole_pixels=self.lens.averages)
             class_ids = groups.repeat_interleave(tiles.shape[1]).to(images.device)
             ramp = min(1.0, (progress + update / self.spec.updates) / self.RAMP)

@@ -13,19 +13,19 @@ from anasyn.training.autoencoders import train_autoencoders
 from anasyn.training.defaults import fill, within
 from anasyn.training.groupings import choose_code, choose_tree
 from anasyn.training.run import Run
-from anasyn.training.sizes import sized, union_size, with_likelihood_and_latent
+from anasyn.training.sizes import selector_size, sized, union_size, with_likelihood_and_latent
 
 
 def train_flat(config: Flat, run: Run) -> SavedModel:
-    most = 16_000 if config.discriminative else 20_000  # that loss makes an update slower
-    return train_autoencoders(sized(config, run, len(run.classes), max_updates=most), run)
+    return train_autoencoders(sized(config, run, [1] * len(run.classes)), run)
 
 
 def train_tree(config: Tree, run: Run) -> SavedModel:
-    config = replace(config, splits=trees.named(choose_tree(config, run), run.classes))
+    tree = choose_tree(config, run)
+    config = replace(config, splits=trees.named(tree, run.classes))
     chosen = with_likelihood_and_latent(config, run)
     chosen = fill(chosen, shallow_latent_size=union_size(chosen), beam=_beam(len(run.classes)))
-    blueprint = sized(chosen, run, 2 * (len(run.classes) - 1))
+    blueprint = sized(chosen, run, [len(s) for node in trees.list_nodes(tree) for s in node.sides])
     return train_autoencoders(blueprint, run.expecting("the tree", config.splits))
 
 
@@ -39,7 +39,7 @@ def train_code(config: Code, run: Run) -> SavedModel:
     config = replace(config, codebook=codes.spelled(codebook, run.classes), bits=codebook.shape[1])
     chosen = with_likelihood_and_latent(config, run)
     chosen = replace(chosen, latent_size=config.latent_size or union_size(chosen))
-    blueprint = sized(chosen, run, 2 * codebook.shape[1])
+    blueprint = sized(chosen, run, [len(s) for sides in codes.sides_of(codebook) for s in sides])
     return train_autoencoders(blueprint, run.expecting("the code", config.codebook))
 
 
@@ -47,8 +47,9 @@ def train_latent(config: Latent, run: Run) -> SavedModel:
     classes = len(run.classes)
     config = fill(config, width=within(64, 16 * round(math.sqrt(len(run.train.images)) / 12), 256))
     # Two dimensions for each bit of a class's number leave room for the classes' regions.
-    chosen = with_likelihood_and_latent(config, run, extra=2 * codes.fewest_bits(classes) - 2)
-    return train_autoencoders(sized(chosen, run, classes, decoders=1), run)
+    extra = 0 if selector_size(config, classes) else 2 * codes.fewest_bits(classes) - 2
+    chosen = with_likelihood_and_latent(config, run, extra=extra)
+    return train_autoencoders(sized(chosen, run, [1] * classes, decoders=1), run)
 
 
 METHODS: dict[type[Config], Callable[[Any, Run], SavedModel]] = {

@@ -1,7 +1,7 @@
 """What a trainer is given: the data, split and numbered, and where and how to run."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -38,6 +38,11 @@ class Examples(NamedTuple):
     def spread_sample(self) -> Tensor:
         """Some images, evenly spaced."""
         return self.images[:: math.ceil(len(self.images) / SAMPLE)]
+
+    def by_class(self) -> Iterator[Tensor]:
+        """Some images of each class in turn, evenly spaced."""
+        for rows in self.class_ids.argsort(stable=True).split(self.class_ids.bincount().tolist()):
+            yield self.images[rows[:: math.ceil(len(rows) / SAMPLE)]]
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,32 @@
 """The sizes of decoders and of their search and training, chosen from the data."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 from anasyn.configs import Autoencoders
 from anasyn.data.distances import class_distance
+from anasyn.generators.decoders import trunk_grid
 from anasyn.generators.encoders import encoder_cells
 from anasyn.generators.warps import Warp
+from anasyn.grouping.codes import fewest_bits
 from anasyn.specs import Blueprint, NetworkSpec, SearchSpec
 from anasyn.training.defaults import FEW_IMAGES, augmentation, fill, rounded, within
-from anasyn.training.likelihoods import best_likelihood
+from anasyn.training.likelihoods import best_likelihood, best_smoothing
 from anasyn.training.run import Run
 
 BANK_BUDGET = 30_000
 """Bank entries over all groups. The look-up then costs about as much as one descent."""
 WARPED_BANK, WARPED_BANK_BUDGET = 150, 250_000
 """A warped group's drawings are sharp, and with fewer entries the shortlist would miss it."""
+BANK_GROWTH = 0.5
+"""A group's bank grows with the root of its size, since a group's classes look alike."""
 NATS_BETWEEN_CLASSES = 60
 """Sets the prior's weight from the data's scale. On MNIST it gives 0.8; the authors use 1."""
 BINARY_PRIOR = 2.5
 """Thresholded images redraw worse. A heavier prior keeps the drawings' edges soft."""
+WARPED_PRIOR, SMOOTHED_PRIOR = 1 / 5, 1 / 3
+"""A warp, and smoothing, each take away most of the error between two plain images."""
 FREE_GAIN_PRIOR = 0.6
 """Targets of a standard contrast have one scale, whatever the data."""
 MIN_WARPED_SIDE = 16
@@ -31,18 +39,27 @@ WEIGHT_BUDGET = 4_000_000
 """For one layer over all groups, so that a model's file stays near 10 MB."""
 MAX_PRIVATE_HEADS, MAX_PRIVATE_DISCRIMINATORS = 50, 100
 """With more groups, each is drawn too seldom in training to learn such a layer of its own."""
-TEMPLATE_RATE = 6.0
-"""Under a warp, a shared layer's bias is a group's whole template, and must learn faster."""
+FEW_CLASSES = 16
+"""With more, a bank no longer finds the class, nor a dense layer draws half of them sharply."""
+UPDATES_PER_PART, MAX_UPDATES = 18, 20_000
+"""A batch has 240 images, so a class is drawn some 4,000 times. The most take under an hour."""
+SMOOTHED_SHORTLIST = 2.5
+"""The shortlist's factor under smoothing, where a descent takes away most of its start's error."""
 
 
 def with_likelihood_and_latent(config: Autoencoders, run: Run, *, extra: int = 0) -> Autoencoders:
     """The latent holds the warp, what one class's images can fill, and `extra` dimensions."""
-    likelihood = config.likelihood or ("pixels" if config.binary else best_likelihood(run.train))
+    is_plain = config.binary or config.smoothing
+    likelihood = config.likelihood or ("pixels" if is_plain else best_likelihood(run.train))
     # Crops of photographs are never aligned, and a few drawings show too few of a class's slants.
     # A warp doubles the cost of a search, so plentiful handwriting goes without.
-    warp = 6 if likelihood != "pixels" else Warp.MAX_SIZE * (run.images_per_class < FEW_IMAGES)
+    warp = Warp.MAX_SIZE * (run.images_per_class < FEW_IMAGES)
+    warp = warp if likelihood == "pixels" else Warp.AFFINE_SIZE
     fits = min(run.shape[1:]) >= MIN_WARPED_SIDE and warp < (config.latent_size or math.inf)
     config = fill(config, likelihood=likelihood, warp=warp * fits)
+    if config.smoothing is None:
+        smooths = config.warp and likelihood == "pixels" and not config.binary
+        config = fill(config, smoothing=best_smoothing(run.train) if smooths else 0.0)
     filled = within(4, round(2 + 0.9 * math.log(run.images_per_class)), 12)  # 10 for MNIST
     own = max(2, filled - 2) if config.warp else filled
     return fill(config, latent_size=(config.warp or 0) + own + extra)
@@ -54,51 +71,87 @@ def union_size(config: Autoencoders) -> int:
     return config.warp + round(UNION_FACTOR * max(0, config.latent_size - config.warp))
 
 
+def selector_size(config: Autoencoders, classes: int) -> int:
+    """Four dimensions for each bit of a class's number, or none."""
+    can_select = config.decoder == "trunk" and config.shared_encoder
+    return 4 * fewest_bits(classes) * (can_select and classes > FEW_CLASSES)
+
+
 def sized(
     config: Autoencoders,
     run: Run,
-    groups: int,
+    group_sizes: Sequence[int],
     *,
     decoders: int | None = None,
-    max_updates: int = 6000,
 ) -> Blueprint:
-    """With every remaining setting chosen. Each group has a decoder, unless `decoders` is given."""
+    """With every remaining setting chosen, for groups of so many classes each.
+
+    Each group has a decoder, unless `decoders` is given.
+    """
     config, images = with_likelihood_and_latent(config, run), len(run.train.images)
-    prior_weight = FREE_GAIN_PRIOR
-    if config.likelihood == "pixels":
-        prior_weight = max(class_distance(*run.train), 0.01) ** 2 / NATS_BETWEEN_CLASSES
-    # An update with a warp, or on photographs, is slower. These keep a run to about ten minutes.
-    if config.likelihood != "pixels" or config.warp:
-        max_updates = min(max_updates, 4000 if config.likelihood == "pixels" else 3000)
-    least_bank = min(WARPED_BANK, WARPED_BANK_BUDGET // groups) if config.warp else 0
+    groups = len(group_sizes)
+    selector = selector_size(config, len(run.classes)) * (groups > 1)
+    growth = BANK_GROWTH * (config.decoder == "trunk")
+    banks = sum(size**growth for size in group_sizes)
+    least_bank = min(WARPED_BANK, int(WARPED_BANK_BUDGET / banks)) if config.warp else 0
     config = fill(
         config,
-        prior_weight=rounded(prior_weight * (BINARY_PRIOR if config.binary else 1)),
+        prior_weight=_prior_weight(config, run),
         width=within(32, 16 * round(math.sqrt(run.images_per_class) / 12), 96),
-        bank=within(max(16, least_bank), BANK_BUDGET // groups, 1000),
-        updates=within(300, 100 * round(images**0.9 / 100), max_updates),
+        bank=within(max(16, least_bank), int(BANK_BUDGET / banks), 1000),
+        updates=_updates(config, images, len(run.classes) if selector else groups),
         augment=augmentation(images, len(run.classes)),
     )
-    return _with_layout(config, run, groups, decoders or groups)
+    layout = _layout(config, run, groups, decoders or groups, selector)
+    layout |= {"bank_growth": growth, "graded_latents": config.decoder == "trunk"}
+    if config.smoothing:
+        layout["shortlist_factor"] = SMOOTHED_SHORTLIST
+    blueprint = Blueprint(config, {}, run.classes, run.shape)
+    return blueprint.recording(NetworkSpec, SearchSpec, **layout)
 
 
-def _with_layout(config: Autoencoders, run: Run, groups: int, decoders: int) -> Blueprint:
-    """Which layers the groups share."""
+def _updates(config: Autoencoders, images: int, parts: int) -> int:
+    """Enough for the images, and for each of the `parts`: decoders, or the templates they share."""
+    # A warp doubles an update's cost, and the discriminative loss adds to it.
+    most = (16_000 if config.discriminative else MAX_UPDATES) // (2 if config.warp else 1)
+    wanted = max(min(images**0.9, most), UPDATES_PER_PART * parts)
+    return within(300, 100 * round(wanted / 100), MAX_UPDATES)
+
+
+def _prior_weight(config: Autoencoders, run: Run) -> float:
+    if config.likelihood != "pixels":
+        return FREE_GAIN_PRIOR
+    weight = max(class_distance(*run.train), 0.01) ** 2 / NATS_BETWEEN_CLASSES
+    factors = {
+        BINARY_PRIOR: config.binary,
+        WARPED_PRIOR: config.warp,
+        SMOOTHED_PRIOR: config.smoothing,
+    }
+    return rounded(weight * math.prod(factor for factor, holds in factors.items() if holds))
+
+
+def _layout(
+    config: Autoencoders, run: Run, groups: int, decoders: int, selector: int
+) -> dict[str, Any]:
+    """Which layers the groups share, and how large the encoder is."""
     assert config.width and config.latent_size
     patch = max(2, math.ceil(max(run.shape[1:]) / GRID))
-    features = math.prod(math.ceil(side / patch) for side in run.shape[1:]) * NetworkSpec.features
+    features = math.prod(trunk_grid(run.shape, patch)) * NetworkSpec.features
     shared = decoders == 1 or decoders * config.width * features > WEIGHT_BUDGET
     encoder_inputs = encoder_cells(run.shape, patch) * NetworkSpec.encoder_channels
     separate_width = min(128, WEIGHT_BUDGET // (decoders * encoder_inputs))
-    return Blueprint(config, {}, run.classes, run.shape).recording(
-        NetworkSpec,
-        SearchSpec,
-        patch=patch,
-        shared_features=shared,
-        feature_bias_rate=TEMPLATE_RATE if config.warp and shared and decoders > 1 else 1.0,
-        encoder_width=max(config.latent_size, 256 if config.shared_encoder else separate_width),
+    # Under a warp, a shared layer's bias is a group's whole template.
+    is_template = config.warp and shared and decoders > 1
+    layout = {
+        "patch": patch,
+        "shared_features": shared,
+        "feature_bias_rate": NetworkSpec.template_rate if is_template else 1.0,
+        "encoder_width": max(config.latent_size, 256 if config.shared_encoder else separate_width),
         # Under a warp, a latent's dimensions mean the same for all groups.
-        shared_head=bool(config.warp) and decoders > MAX_PRIVATE_HEADS,
-        shared_discriminator=config.shared_encoder
+        "shared_head": bool(config.warp) and decoders > MAX_PRIVATE_HEADS,
+        "shared_discriminator": config.shared_encoder
         and (decoders == groups or groups > MAX_PRIVATE_DISCRIMINATORS),
-    )
+    }
+    if selector:
+        layout |= {"selector_size": selector, "encoder_channels": 48, "encoder_blocks": 1}
+    return layout

@@ -104,7 +104,7 @@ class CertificateObjective(ChartObjective):
 
     def __call__(self, progress: float, rng: torch.Generator) -> Iterator[Tensor]:
         while True:
-            groups, tiles = self.sampler.draw(rng)
+            groups, tiles, _ = self.sampler.draw(rng)
             images = augment(tiles.flatten(0, 1), self.spec.augment, rng).flatten(1)
             yield self._loss(images, groups.repeat_interleave(tiles.shape[1]).to(images.device))
 
