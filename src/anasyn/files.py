@@ -9,8 +9,8 @@ import os
 import stat
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,29 +43,45 @@ def check_writable(path: Path) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Write a file so that, whatever happens, it holds either its old or its new content.
+    with replacing(path) as write:
+        write(content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Callable[[bytes], None]]:
+    """Write a file in parts. Whatever happens, it holds either its old content or all the new.
 
     A file that is replaced keeps its mode, and a stream is written to.
     """
     if not processes.is_main_process():
+        yield lambda _: None
         return
-    with _writing(path):
-        if is_stream(path):
-            with path.open("ab") as stream:
-                stream.write(content)
-            return
-        mode, target = _mode(path), path.resolve()
-        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-        try:
-            with partial.open("xb") as file:
-                if mode is not None:
-                    partial.chmod(stat.S_IMODE(mode))
-                file.write(content)
-                file.flush()
+
+    def write(content: bytes) -> None:
+        with _writing(path):
+            file.write(content)
+            file.flush()
+
+    def close() -> None:
+        with _writing(path):
+            file.close()
+
+    with ExitStack() as stack:
+        with _writing(path):
+            mode, target = _mode(path), path.resolve()
+            partial = None if is_stream(path) else target.with_name(f".{uuid.uuid4().hex}.partial")
+            if partial:
+                stack.callback(partial.unlink, missing_ok=True)
+            file = partial.open("xb") if partial else path.open("ab")
+            stack.callback(close)
+            if partial and mode is not None:
+                partial.chmod(stat.S_IMODE(mode))
+        yield write
+        if partial:
+            with _writing(path):
                 os.fsync(file.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+                file.close()
+                partial.replace(target)
 
 
 def remove(path: Path) -> None:

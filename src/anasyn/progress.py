@@ -47,4 +47,7 @@ def notify(*lines: str) -> None:
 
 def printable(value: object) -> str:
     """With control characters spelled out, so that a name cannot drive the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+    text = str(value)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

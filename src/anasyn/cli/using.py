@@ -1,5 +1,6 @@
 """The commands that use a trained model."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -49,26 +50,28 @@ def predict(
         out: Write the predictions to this CSV file.
     """
     from anasyn.api.prediction import list_pictures, predict_files
-    from anasyn.files import write_atomically
     from anasyn.progress import notify
-    from anasyn.report.text import print_predictions, to_csv
+    from anasyn.report.predictions import csv_writer, json_printer, table_printer
 
     with writing(out):
         files = list_pictures(images)
         classifier = load_model(model, device, search)
-        records = predict_files(classifier, files, invert=invert)
-    if out:
-        write_atomically(out, to_csv(records))
-    if json:
-        print_json(records)
-    elif not out:
-        print_predictions(records)
+    with ExitStack() as stack:
+        writers = [stack.enter_context(json_printer())] if json else []
+        writers += [stack.enter_context(csv_writer(out))] if out else []
+        # A bar takes over the standard output, and printed rows show the progress well enough.
+        progress, inverted = bool(out) and not json, 0
+        writers = writers or [table_printer(files, classifier.classes.tolist())]
+        for records in predict_files(classifier, files, invert=invert, progress=progress):
+            for write in writers:
+                write(records)
+            inverted += sum(record["looks_inverted"] for record in records)
     if classifier.pipeline.certified_norms:
         notify(
             "No change of L2 size below the radius can alter the label. The radius is in the "
             f"model's pixels ({classifier.shape}, 0 to 1), and not in the file's."
         )
-    _mention_inversion(sum(record["looks_inverted"] for record in records), invert)
+    _mention_inversion(inverted, invert)
 
 
 def explain(
@@ -103,7 +106,7 @@ def explain(
         pixels = to_unit(read_all(files, classifier.shape))
     pixels = 1 - pixels if invert else pixels
     explanations = classifier.explain(pixels, leading)
-    anasyn.plot_explanations(explanations, out, [file.name for file in files])
+    anasyn.plot_explanations(explanations, out, [Path(file).name for file in files])
     for file, explanation in zip(files, explanations, strict=True):
         print(printable(f"{file}: {verdict(explanation)}"))
     if rows := [row for row, explanation in enumerate(explanations) if explanation.rejected]:

@@ -1,5 +1,9 @@
 """Pictures in folders, labelled by their folder or by their names."""
 
+# ruff: noqa: PTH112, PTH113, PTH118, PTH122, PTH208
+# A folder is walked as text: a `Path` for each file takes several times the memory and the time.
+
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -19,12 +23,16 @@ NOT_PICTURES = NOTES | {".safetensors", ".checkpoint", ".onnx"}
 
 
 def visible(folder: Path) -> list[Path]:
+    return [folder / name for name in _visible_names(folder)]
+
+
+def _visible_names(folder: Path) -> list[str]:
     """In order, without what file browsers leave behind."""
     try:
-        entries = sorted(folder.iterdir(), key=lambda path: tidy(path.name))
+        names = sorted(os.listdir(folder), key=tidy)
     except OSError as error:
         raise AnasynError(f"Cannot list {folder}: {error.strerror}.") from error
-    return [p for p in entries if not p.name.startswith(".") and p.name.lower() not in LITTER]
+    return [name for name in names if not name.startswith(".") and name.lower() not in LITTER]
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -35,23 +43,34 @@ def is_picture(path: Path) -> bool:
     return Image.registered_extensions().get(path.suffix.lower()) in FORMATS
 
 
-def files_in(folder: Path, visited: dict[Path, Path] | None = None) -> Iterator[Path]:
-    """At any depth, following links. `visited` gains each folder, under its real path."""
+def files_in(folder: Path) -> Iterator[Path]:
+    return map(Path, walk(folder))
+
+
+def walk(folder: Path, visited: dict[Path, Path] | None = None) -> Iterator[str]:
+    """The files at any depth, through links. `visited` gains each folder, under its real path."""
     visited = {} if visited is None else visited
     if (first := visited.setdefault(folder.resolve(), folder)) is not folder:
         raise AnasynError(f"{folder} and {first} are one folder, through a link. Remove the link.")
-    for path in visible(folder):
-        if path.is_dir():
-            yield from files_in(path, visited)
+    prefix = os.path.join(folder, "") if folder.parts else ""
+    for name in _visible_names(folder):
+        if os.path.isdir(path := prefix + name):
+            yield from walk(Path(path), visited)
         else:
             yield path
 
 
+def is_note(file: str) -> bool:
+    """Whether a file among pictures is to be passed over. Any other must be a plain file."""
+    if os.path.splitext(file)[1].lower() in NOT_PICTURES:
+        return True
+    if not os.path.isfile(file):
+        raise AnasynError(f"{file} is a pipe, a device or a broken link, not an image. Remove it.")
+    return False
+
+
 def pictures_in(folder: Path, visited: dict[Path, Path] | None = None) -> list[Path]:
-    found = [path for path in files_in(folder, visited) if path.suffix.lower() not in NOT_PICTURES]
-    if odd := next((path for path in found if not path.is_file()), None):
-        raise AnasynError(f"{odd} is a pipe, a device or a broken link, not an image. Remove it.")
-    return found
+    return [Path(file) for file in walk(folder, visited) if not is_note(file)]
 
 
 def read_class_folders(folder: Path, *, may_be_empty: bool = False) -> Listing:

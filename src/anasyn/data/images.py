@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from anasyn.data.pictures import Encoded, Picture, measure, name_of, read_picture
+from anasyn.data.pictures import Decoded, Encoded, Picture, measure, name_of, read_picture
 from anasyn.errors import AnasynError
 from anasyn.progress import track
 
@@ -129,22 +129,26 @@ def as_pictures(images: Any) -> list[Picture] | None:
 def read_all(pictures: Sequence[Picture], shape: Shape, *, progress: bool = False) -> Tensor:
     """uint8, unless some picture is deeper."""
     check_bytes(len(pictures) * shape.pixels, f"As {shape} images, {len(pictures):,} pictures take")
-    images = torch.empty(len(pictures), *shape, dtype=torch.uint8)
+    each = track(pictures, "Reading pictures", show=progress)
+    return stacked(pictures, (read_picture(picture, *shape) for picture in each), shape)
+
+
+def stacked(pictures: Sequence[Picture], decoded: Iterable[Decoded], shape: Shape) -> Tensor:
+    """These pictures, from what `read_picture` gave for each."""
+    images = np.empty((len(pictures), *shape), np.uint8)
     brightest, deep_picture = 0.0, None
-    for number, picture in enumerate(track(pictures, "Reading pictures", show=progress)):
-        pixels, deep_peak = read_picture(picture, *shape)
+    for number, (picture, (pixels, deep_peak)) in enumerate(zip(pictures, decoded, strict=True)):
         if deep_peak and deep_peak > brightest:
             brightest, deep_picture = deep_peak, picture
-        image = torch.from_numpy(pixels)
-        if image.dtype != images.dtype:
-            image, images = to_unit(image), to_unit(images)
-        images[number] = image
+        if pixels.dtype != images.dtype:
+            pixels, images = (to_unit(torch.from_numpy(some)).numpy() for some in (pixels, images))
+        images[number] = pixels
     if deep_picture is not None and brightest < 1 / 16:
         raise AnasynError(
             f"{name_of(deep_picture)} has 16 bits, but no such picture here uses more than 12, so "
             "white could be at any level. Stretch them to all 16 bits, or save them with 8."
         )
-    return images
+    return torch.from_numpy(images)
 
 
 def stored_shape(images: Any) -> Shape | None:

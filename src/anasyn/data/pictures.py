@@ -49,6 +49,8 @@ class Encoded:
 
 
 Picture = str | os.PathLike[str] | Image.Image | Encoded
+Decoded = tuple[NDArray[Any], float | None]
+"""A picture's pixels and, if it has 16 bits, its brightest level, from 0 to 1."""
 
 
 def name_of(picture: Picture) -> str:
@@ -64,13 +66,8 @@ def measure(picture: Picture) -> tuple[int, int, int]:
         return (1 if Image.getmodebase(image.mode) == "L" else 3), height, width
 
 
-def read_picture(
-    picture: Picture, channels: int, height: int, width: int
-) -> tuple[NDArray[Any], float | None]:
-    """The pixels, stretched to fit, and for a 16-bit picture its brightest level, from 0 to 1.
-
-    Pixels are (channels, height, width): uint8, or float32 in [0, 1] for deeper greys.
-    """
+def read_picture(picture: Picture, channels: int, height: int, width: int) -> Decoded:
+    """Stretched to (channels, height, width): uint8, or float32 in [0, 1] for deeper greys."""
     with _opened(picture) as image:
         white, sixteen_bits = _white_level(image, picture), _has_sixteen_bits(image)
         image.load()  # Pillow turns a TIFF as it loads, and then drops the tag
@@ -163,6 +160,8 @@ def _resized(image: Image.Image, mode: str, height: int, width: int) -> Image.Im
     rounding.
     """
     orientation = _orientation(image)
+    if (orientation, image.mode, image.size) == (1, mode, (width, height)):
+        return image
     across, down = image.size[::-1] if orientation >= 5 else image.size
     narrow, step = Image.new(mode, (width, down)), max(1, STRIP_PIXELS // across)
     for top in range(0, down, step):

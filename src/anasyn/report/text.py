@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich.cells import cell_len
@@ -22,19 +22,13 @@ def as_table(rows: Sequence[Mapping[str, str]]) -> str:
     """Aligned by hand: rich would take a minute over 100,000 rows."""
     lines = [[*map(printable, cells)] for cells in (rows[0], *(row.values() for row in rows))]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-
-    def aligned(line: list[str]) -> str:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        return "  ".join([line[0] + gaps[0], *map(str.__add__, gaps[1:], line[1:])])
-
-    return "\n".join(map(aligned, lines))
+    return "\n".join(aligned(line, widths) for line in lines)
 
 
-def print_predictions(records: Sequence[Record]) -> None:
-    forms = {"file": "{}", "label": "{}", "confidence": "{:.1%}", "rejected": "{}", "radius": "{}"}
-    forms["novelty"] = "{:.2f}"
-    names = [name for name in forms if name in records[0]]
-    print(as_table([{name: forms[name].format(row[name]) for name in names} for row in records]))
+def aligned(line: Sequence[str], widths: Sequence[int]) -> str:
+    """The first cell to the left, and the others to the right."""
+    gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+    return "  ".join([line[0] + gaps[0], *map(str.__add__, gaps[1:], line[1:])])
 
 
 def print_tree(nodes: Sequence[tuple[Sequence[Any], Sequence[Any], str]]) -> None:
@@ -51,18 +45,19 @@ def print_tree(nodes: Sequence[tuple[Sequence[Any], Sequence[Any], str]]) -> Non
 
 
 def to_csv(records: Sequence[Record], columns: Sequence[str] = ()) -> bytes:
-    """`columns` are the records' keys, and are needed if there may be no record.
+    """`columns` are the records' keys, and are needed if there may be no record."""
+    return csv_rows([columns or list(records[0]), *(record.values() for record in records)])
 
-    A spreadsheet runs a cell that starts like a formula, so those get a leading apostrophe.
-    """
+
+def csv_rows(rows: Iterable[Iterable[object]]) -> bytes:
+    """A spreadsheet runs a cell that starts like a formula, so those get a leading apostrophe."""
 
     def cell(value: object) -> object:
         formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if formula else value
 
     text = io.StringIO()
-    rows = [[cell(value) for value in record.values()] for record in records]
-    csv.writer(text).writerows([columns or list(records[0]), *rows])
+    csv.writer(text).writerows(map(cell, row) for row in rows)
     return text.getvalue().encode("utf-8", "backslashreplace")
 
 
