@@ -41,7 +41,7 @@ TINY = [
     "rejection subjects mnist --images 3 --updates 1",
     "retrain mnist-atlas --out .",
     "robustness atlas nearest-neighbour --limit 2",
-    "scaling flat nearest-neighbour --classes 3",
+    "scaling eabs --classes 3",
     "searches --model eabs",
     "second_day check toy --images 6 --seeds 1",
     "second_day export toy --updates 0",

@@ -111,12 +111,8 @@ def _muon_step(weight: Tensor, momentum: Tensor, rate: float) -> None:
     no kernels, and works in bfloat16, which is very slow on many CPUs.
     """
     assert weight.grad is not None
-    step = (
-        weight.grad.lerp(momentum, 0.9)
-        .flatten(0, -4 if weight.ndim > 3 else 0)
-        .flatten(1)
-        .nan_to_num(0, 0, 0)
-    )
+    columns = weight.shape[-3:].numel() if weight.ndim > 2 else weight.shape[-1]
+    step = weight.grad.lerp(momentum, 0.9).reshape(-1, columns).nan_to_num(0, 0, 0)
     step = step / (step.norm() + 1e-30)
     squares, vectors = torch.linalg.eigh(step @ step.T)
     # Directions under a thousandth of the step's length are mostly rounding, and stay short.

@@ -41,8 +41,10 @@ MAX_PRIVATE_HEADS, MAX_PRIVATE_DISCRIMINATORS = 50, 100
 """With more groups, each is drawn too seldom in training to learn such a layer of its own."""
 FEW_CLASSES = 16
 """With more, a bank no longer finds the class, nor a dense layer draws half of them sharply."""
-UPDATES_PER_PART, MAX_UPDATES = 18, 20_000
-"""A batch has 240 images, so a class is drawn some 4,000 times. The most take under an hour."""
+UPDATES_PER_PART = 18
+"""A batch has 240 images, so a class is drawn some 4,000 times."""
+MAX_UPDATES, MAX_DISCRIMINATIVE_UPDATES = 20_000, 16_000
+"""Either takes under an hour on one core."""
 SMOOTHED_SHORTLIST = 2.5
 """The shortlist's factor under smoothing, where a descent takes away most of its start's error."""
 
@@ -112,10 +114,9 @@ def sized(
 
 def _updates(config: Autoencoders, images: int, parts: int) -> int:
     """Enough for the images, and for each of the `parts`: decoders, or the templates they share."""
-    # A warp doubles an update's cost, and the discriminative loss adds to it.
-    most = (16_000 if config.discriminative else MAX_UPDATES) // (2 if config.warp else 1)
-    wanted = max(min(images**0.9, most), UPDATES_PER_PART * parts)
-    return within(300, 100 * round(wanted / 100), MAX_UPDATES)
+    most = MAX_DISCRIMINATIVE_UPDATES if config.discriminative else MAX_UPDATES
+    for_images = min(images**0.9, most / (2 if config.warp else 1))  # a warp doubles their cost
+    return within(300, 100 * round(max(for_images, UPDATES_PER_PART * parts) / 100), most)
 
 
 def _prior_weight(config: Autoencoders, run: Run) -> float:
