@@ -21,6 +21,7 @@ FLOOR = 1e-4
 """Under a logarithm's argument, where an image's contrast is 1."""
 FAINTEST = 1e-3
 """In pixels' values, a quarter of a grey level. Less contrast than this is not amplified."""
+VALUES_IN_CACHE = 250_000
 
 
 class Description(nn.Module):
@@ -42,6 +43,9 @@ class Description(nn.Module):
             self.register_buffer(name, means, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
+        at_once = max(1, VALUES_IN_CACHE // self.shape.pixels)
+        if not torch.compiler.is_exporting() and images.is_cpu and len(images) > at_once:
+            return torch.cat(list(map(self.forward, images.split(at_once))))
         planes = images.unflatten(1, self.shape)
         colour = planes.mean((2, 3), keepdim=True)
         brightness, detail = colour.mean(1).flatten(1) + 2 * FAINTEST, planes - colour

@@ -114,8 +114,9 @@ class Classifier(nn.Module):
         return Classification(labels, probabilities, energies, rejected, searches, novelty)
 
     def predict(self, images: Images) -> NDArray[Any]:
-        """The label of each image."""
-        (class_ids,) = self._map(lambda batch: (self._energies(batch)[0].argmin(dim=1),), images)
+        """The label of each image. It is quicker than `classify`, which needs every energy."""
+        answers = self.pipeline.answers
+        (class_ids,) = self._map(lambda x: (answers(x) if len(x) else x[:, 0].long(),), images)
         labels: NDArray[Any] = self.classes[class_ids]
         return labels
 

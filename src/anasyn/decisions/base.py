@@ -61,6 +61,11 @@ class Decision(nn.Module):
         groups = torch.arange(self.groups, device=targets.device)
         return searcher.search(targets, Pairs.of(groups.expand(len(targets), -1)))
 
+    def answers(self, searcher: Searcher, targets: Tensor) -> Tensor:
+        """What `search` and `decide` would answer. It is called without gradients."""
+        found = self.search(searcher, targets)
+        return self.decide(found.energies, found.searched).argmin(1)
+
     def decide(self, energies: Tensor, searched: Tensor) -> Tensor:
         """From (images, groups) to the classes' energies, whose argmin is the answer."""
         return self.drawing_energies(energies)

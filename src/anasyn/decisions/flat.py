@@ -43,12 +43,26 @@ class FlatDecision(Shortlisting):
         self.scales = torch.ones(classes)
 
     def search(self, searcher: Searcher, targets: Tensor) -> Found:
-        found = searcher.look_up(targets)
-        if self.places > self.searched_places:
-            searcher.try_encoder(targets, self._best(found, self.places), found)
-        searcher.try_nominees(targets, found)
+        found = self._starts(searcher, targets)
         pairs = self._best(found, self.searched_places)
         return found.record(pairs, *searcher.descend(targets, pairs, found.states[pairs]))
+
+    def answers(self, searcher: Searcher, targets: Tensor) -> Tensor:
+        """A descent only lowers an energy, so a leader whose start stays ahead needs none."""
+        found = self._starts(searcher, targets)
+        pairs, leaders = self._best(found, self.searched_places), self._leaders(found)
+        own, is_rival = Pairs.of(leaders[:, None]), pairs.groups != leaders[pairs.images]
+        found.energies[own] = searcher.score(targets, own, found.states[own])[0]
+
+        def descend(some: Pairs) -> None:
+            if len(some.images):
+                rows, places = some.images.unique(return_inverse=True)  # for the encoder
+                inputs = targets[rows], Pairs(places, some.groups), found.states[some]
+                found.record(some, *searcher.descend(*inputs))
+
+        descend(pairs.only(is_rival))
+        descend(own.only(self._leaders(found) != leaders))
+        return self._leaders(found)
 
     def drawing_energies(self, energies: Tensor) -> Tensor:
         return energies * self.scales
@@ -58,6 +72,16 @@ class FlatDecision(Shortlisting):
 
     def wider_search(self, factor: int) -> dict[str, Any]:
         return {"shortlist": "all"}
+
+    def _starts(self, searcher: Searcher, targets: Tensor) -> Found:
+        found = searcher.look_up(targets)
+        if self.places > self.searched_places:
+            searcher.try_encoder(targets, self._best(found, self.places), found)
+        searcher.try_nominees(targets, found)
+        return found
+
+    def _leaders(self, found: Found) -> Tensor:
+        return self.drawing_energies(found.energies).argmin(1)
 
     def _best(self, found: Found, count: int) -> Pairs:
         """Each image's best `count` classes, less those beyond the factor."""

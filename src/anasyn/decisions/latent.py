@@ -50,7 +50,7 @@ class LatentDecision(Shortlisting):
         return Found(energies, found.states, found.searched, pairs.images.bincount())
 
     def search_attack_losses(self, searcher: Searcher) -> dict[str, AttackLoss]:
-        encoder = {"encoder pgd": _encoder_margin} if searcher.spec.encoder else {}
+        encoder = {"encoder pgd": _region_margin} if searcher.spec.encoder else {}
         return encoder | super().search_attack_losses(searcher)
 
     def wider_search(self, factor: int) -> dict[str, Any]:
@@ -69,13 +69,14 @@ def _offer(
     pairs, states = Pairs.of(regions[:, None]), points - _generator(searcher).centres[regions]
     energies, _ = searcher.score(targets, pairs, states)
     better = (energies < found.energies[pairs]) | (searched & ~found.searched[pairs])
-    kept = Pairs(pairs.images[better], regions[better])
+    kept = pairs.only(better)
     found.energies[kept], found.states[kept] = energies[better], states[better]
     found.searched[kept] = searched
 
 
-def _encoder_margin(
+def _region_margin(
     searcher: Searcher, targets: Tensor, class_ids: Tensor, rivals: Tensor
 ) -> Tensor:
+    """Of the encoder's latent: how much likelier it is under each class than under its rival."""
     logs = _generator(searcher).log_likelihoods(_generator(searcher).locate(targets)[0])
     return logs.gather(1, torch.stack([rivals, class_ids], dim=1)).diff()[:, 0]

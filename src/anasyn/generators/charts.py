@@ -8,6 +8,7 @@ U has spectral norm below 1. Here x is a *point*: an image behind the lens. A ch
 energy less the |x|^2 that all charts share.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import torch
@@ -32,6 +33,8 @@ class Solved(NamedTuple):
     """Rows (U, -U m), stacked: times (x, 1) they give every U d."""
     gram: Tensor
     """U U', (charts, rank, rank)."""
+    constants: Tensor
+    """|m|^2 + b, (charts, 1)."""
     each: int
     """Charts per class."""
 
@@ -39,7 +42,8 @@ class Solved(NamedTuple):
     def of(cls, centres: Tensor, frames: Tensor, offsets: Tensor, each: int) -> Self:
         fixed = frames.detach()  # training differentiates only `energies_of`
         affine = torch.cat([fixed, -fixed @ centres.detach()[..., None]], dim=2).flatten(0, 1)
-        return cls(centres, frames, offsets, affine, fixed @ fixed.mT, each)
+        constants = (dot(centres, centres) + offsets).detach()[:, None]
+        return cls(centres, frames, offsets, affine, fixed @ fixed.mT, constants, each)
 
     def contracted(self) -> Self:
         """With |U| <= 1 as it is stored, whatever rounding did. Every proof rests on that."""
@@ -47,8 +51,18 @@ class Solved(NamedTuple):
         return self.of(self.centres, self.frames / norms, self.offsets, self.each)
 
     def to(self, dtype: torch.dtype) -> Self:
-        centres, frames, offsets, affine, gram = (part.to(dtype) for part in self[:5])
-        return type(self)(centres, frames, offsets, affine, gram, self.each)
+        return self._mapped(lambda part: part.to(dtype))
+
+    def by_class(self) -> list[Self]:
+        """Views, each of one class's charts."""
+        classes = len(self.centres) // self.each
+        return [
+            self._mapped(lambda part, own=own: part.chunk(classes)[own]) for own in range(classes)
+        ]
+
+    def _mapped(self, function: Callable[..., Tensor]) -> Self:
+        centres, frames, offsets, affine, gram, constants = map(function, self[:-1])
+        return type(self)(centres, frames, offsets, affine, gram, constants, self.each)
 
     @property
     def points_at_once(self) -> int:
@@ -66,14 +80,14 @@ class Solved(NamedTuple):
 
     def scores(self, points: Tensor, along: Tensor) -> Tensor:
         """(charts, points)."""
-        constant = (dot(self.centres, self.centres) + self.offsets)[:, None] - along.square().sum(1)
-        return constant.addmm(self.centres, points.T, alpha=-2)
+        return (self.constants - along.square().sum(1)).addmm(self.centres, points.T, alpha=-2)
 
     def class_scores(self, points: Tensor) -> Tensor:
         """(points, classes): the score of each class's best chart."""
-        parts = [points] if torch.compiler.is_exporting() else points.split(self.points_at_once)
-        scores = (self.scores(some, self.along(some)) for some in parts)
-        return torch.cat([some.unflatten(0, (-1, self.each)).amin(1) for some in scores], 1).T
+        if not torch.compiler.is_exporting() and len(points) > self.points_at_once:
+            return torch.cat(list(map(self.class_scores, points.split(self.points_at_once))))
+        scores = self.scores(points, self.along(points))
+        return torch.unflatten(scores, 0, (-1, self.each)).amin(1).T
 
     def residuals(self, charts: Tensor, points: Tensor) -> Tensor:
         """Each point less its best drawing by its one of `charts`: half its energy's gradient."""

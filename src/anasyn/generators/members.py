@@ -57,7 +57,7 @@ class Members(nn.Module):
             def backward(gradient: Tensor) -> Tensor:
                 slopes = self.rate * (gradient[..., None, :] @ templates.mT)
                 slopes = shares * (slopes - (shares * slopes).sum(-1, keepdim=True))
-                return (slopes @ F.embedding(classes, keys))[..., 0, :]
+                return torch.matmul(slopes, F.embedding(classes, keys))[..., 0, :]
 
             return (self.rate * shares @ templates)[..., 0, :], backward
 

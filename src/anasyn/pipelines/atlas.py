@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -21,6 +22,7 @@ from anasyn.pipelines.explanations import Samples
 from anasyn.proofs.export import ProvingAtlas
 from anasyn.proofs.prover import NORMS, Prover
 from anasyn.proofs.rejection import rejection_radii
+from anasyn.search.screen import Screen
 from anasyn.seeds import stream
 from anasyn.specs import Blueprint, ChartsSpec, LensSpec
 
@@ -68,11 +70,12 @@ class AtlasPipeline(Pipeline, Generic[AnyLens]):
             for dtype in (torch.float32, torch.float64)
         }
         self.proofs = Prover(lens, charts, self.blueprint.shape.pixels, self.likelihood.floor)
+        self.screen = Screen(charts) if Screen.helps(charts) else None
 
     def forward(self, images: Tensor) -> Energies:
         searches = torch.full((len(images),), len(self.blueprint.classes))
         quick, exact = self.solved[torch.float32], self.solved[torch.float64]
-        if not (self.tries_float32 and _float32_is_ieee(images.device)):
+        if not self._tries_float32(images):
             return Energies(exact(images).float(), searches)
         points, errors = quick.lens.with_errors(images)
         scores = quick.charts.class_scores(points)
@@ -82,6 +85,24 @@ class AtlasPipeline(Pipeline, Generic[AnyLens]):
         if len(close := (~trusted).nonzero()[:, 0]):
             energies = energies.index_copy(0, close, exact(images[close]).float())
         return Energies(energies, searches)
+
+    def answers(self, images: Tensor) -> Tensor:
+        if not self._tries_float32(images):
+            return super().answers(images)
+        quick = self.solved[torch.float32]
+        points, errors = quick.lens.with_errors(images)
+        # A call to NumPy costs a fifth of one to torch, and for one image calls are all the cost.
+        lengths = torch.linalg.vector_norm(points, dim=1).numpy()
+        doubts = self.proofs.float32_doubt(lengths, errors.numpy())
+        if self.screen and len(points) >= self.screen.MIN_POINTS:
+            scores = self.screen.class_scores(points, torch.from_numpy(doubts)).numpy()
+        else:
+            scores = quick.charts.class_scores(points).numpy()
+        answers, best = torch.from_numpy(scores.argmin(1)), np.partition(scores, 1)
+        if (close := ~(best[:, 1] - best[:, 0] > doubts)).any():
+            rows = torch.from_numpy(close)
+            answers[rows] = self.solved[torch.float64](images[rows]).float().argmin(1)
+        return answers
 
     def evidence(self, images: Tensor, count: int) -> Evidence:
         energies = self(images).values
@@ -119,6 +140,9 @@ class AtlasPipeline(Pipeline, Generic[AnyLens]):
         if self.solved:
             self.prepare()
         return self
+
+    def _tries_float32(self, images: Tensor) -> bool:
+        return self.tries_float32 and _float32_is_ieee(images.device)
 
     def _chart_pictures(self, charts: Tensor) -> Tensor:
         raise NotImplementedError

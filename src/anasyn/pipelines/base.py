@@ -64,6 +64,10 @@ class Pipeline(nn.Module):
         """With the energies' gradient, if the images ask for one."""
         raise NotImplementedError
 
+    def answers(self, images: Tensor) -> Tensor:
+        """The classes of lowest energy, with no work that could not change them."""
+        return self.forward(images).values.argmin(1)
+
     def evidence(self, images: Tensor, count: int) -> Evidence:
         raise NotImplementedError
 

@@ -51,6 +51,11 @@ class SearchingPipeline(Pipeline):
         energies = with_gradient(self.searcher, targets, found)
         return Energies(self.decision.decide(energies, found.searched), found.searches)
 
+    def answers(self, images: Tensor) -> Tensor:
+        if self.search_spec.half:
+            return super().answers(images)
+        return self.decision.answers(self.searcher, self.likelihood.targets(images))
+
     def evidence(self, images: Tensor, count: int) -> Evidence:
         targets, decision = self.likelihood.targets(images), self.decision
         found = self._search(targets)

@@ -3,8 +3,10 @@
 import functools
 import math
 from collections.abc import Iterator
+from typing import Any, TypeVar
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from anasyn.generators.charts import Solved
@@ -13,9 +15,11 @@ from anasyn.proofs import bounds
 
 NORMS = ("l1", "l2", "linf")
 TIGHTENED_RIVALS = 3
-"""The fourth nearest chart's plain bound is seldom below the nearest one's tight bound."""
+"""The next rival's plain bound then comes close to their tight ones, and each costs as much."""
 MAX_SUMMED_PIXELS = 1024
 """Summing a chart's |U'U| for Linf takes time quadratic in the pixels. Larger images skip it."""
+
+Values = TypeVar("Values", Tensor, NDArray[Any])
 
 
 class Prover:
@@ -41,24 +45,25 @@ class Prover:
         # Behind a convolution, the slack holds only so far.
         return radii.minimum(points.norm(dim=1)) if self.matrix is None else radii
 
-    def float32_doubt(self, lengths: Tensor, errors: Tensor) -> Tensor:
+    def float32_doubt(self, lengths: Values, errors: Values) -> Values:
         """The margin that float32 could get wrong, for points so long and at most so far off."""
         _, rank, dimensions = self.charts.frames.shape
         lengths = lengths + errors
-        moved: Tensor = 2 * (lengths + self.farthest_centre) * errors
+        moved = 2 * (lengths + self.farthest_centre) * errors
         summed = sum_error(dimensions + rank) * 2 * (math.sqrt(rank) + 2) * self._scale(lengths)
-        return 2.1 * (moved + summed) + self._slack(lengths)
+        doubt: Values = 2.1 * (moved + summed) + self._slack(lengths)
+        return doubt
 
-    def _scale(self, lengths: Tensor) -> Tensor:
+    def _scale(self, lengths: Values) -> Values:
         """Bounds every term of an energy, for points of these lengths."""
-        return (lengths + self.farthest_centre).square() + self.largest_offset
+        scale: Values = (lengths + self.farthest_centre) ** 2 + self.largest_offset
+        return scale
 
-    def _slack(self, lengths: Tensor) -> Tensor:
+    def _slack(self, lengths: Values) -> Values:
         """The margin that rounding logits to float32 could close, up to twice these lengths."""
-        longest = (
-            2 * lengths if self.matrix is None else torch.full_like(lengths, self.longest_point)
-        )
-        return 8 * ROUNDOFF * (self._scale(longest) + self.floor)
+        longest = 2 * lengths if self.matrix is None else 0 * lengths + self.longest_point
+        slack: Values = 8 * ROUNDOFF * (self._scale(longest) + self.floor)
+        return slack
 
     def _margins(self, charts: Solved, points: Tensor) -> tuple[bounds.Margins, Tensor]:
         """Less the slack (images, 1), which is returned too."""

@@ -142,7 +142,7 @@ class Searcher(nn.Module):
         with full_precision(targets):
             energies, states = map_tiles(evaluate, pairs.groups, self._rows(targets))
         better = energies < found.energies[pairs]
-        kept = Pairs(pairs.images[better], pairs.groups[better])
+        kept = pairs.only(better)
         found.energies[kept], found.states[kept] = energies[better], states[better]
 
     def try_nominees(self, targets: Tensor, found: Found) -> None:

@@ -32,6 +32,9 @@ class Pairs(NamedTuple):
         """The pairs whose entry in `table` (images, groups) is not zero."""
         return cls(*table.nonzero().unbind(1))
 
+    def only(self, kept: Tensor) -> "Pairs":
+        return Pairs(self.images[kept], self.groups[kept])
+
 
 def chunk_rows(pixels: int, device: torch.device) -> int:
     """How many drawings of this size to make at once."""
