@@ -140,3 +140,15 @@ def test_help_does_not_import_torch():
     script = "import sys; sys.modules['torch'] = None; from anasyn.cli.app import main; main()"
     result = subprocess.run([sys.executable, "-c", script, "train", "--help"], capture_output=True)
     assert b"--latent-size" in result.stdout
+
+
+def test_trains_help_puts_the_main_settings_first_and_groups_the_rest_by_method(run):
+    text = run("train", "--help")[1]
+    words = "--radius ", "Settings of atlas", "--charts", "Settings of tree", "--beam", "of code"
+    places = [text.index(word) for word in words]
+    assert places == sorted(places)
+
+
+def test_a_folder_that_a_named_set_hides_is_mentioned(run, folder):
+    (folder / "digits").mkdir()
+    assert "write ./digits" in run("splits", "digits", "--splits", "naive", "--updates", 1)[2]

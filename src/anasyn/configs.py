@@ -139,7 +139,7 @@ class Autoencoders(Config):
     attack: str | None = None
     """Train on adversarial examples under this threat, such as l2:1.5 or linf:8/255."""
     attack_steps: int = 1
-    """Of PGD, for each of those examples."""
+    """Steps of PGD for each adversarial example in training."""
     rivals: int = 1
     """The nearest wrong groups that an image's own must beat in training, and under its attack."""
 
@@ -283,7 +283,7 @@ class Atlas(Config):
     """Those that only a trained lens has."""
 
     lens: Literal["auto", "shapes", "textures", "linear", "subspace"] = "auto"
-    """What of an image is compared. auto tries them all briefly, and takes the best."""
+    """What an atlas compares of an image. auto tries them all briefly, and takes the best."""
     pooling: Literal["max", "blend"] | None = None
     """In a lens. max is the more accurate, and blend proves wider radii."""
     light: bool | None = None
@@ -300,7 +300,7 @@ class Atlas(Config):
     method's decoders give the first charts."""
     likelihood: Literal["pixels", "gain", "photo"] | None = None
     radius: float | None = None
-    """The L2 radius to train for. Lower gives more clean accuracy, and 0 the most."""
+    """The L2 radius that an atlas trains to prove. Lower gives more accuracy, and 0 the most."""
     radius_weight: float | None = None
     """With no radius, how much accuracy a trained lens gives up for wider proofs."""
     attack_radius: float | None = None

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from cyclopts import Parameter
+from cyclopts import Group, Parameter
 
 import anasyn
 from anasyn.cli.settings import flags, given
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     TrainFlags = Any
     SearchFlags = Any
 else:
-    TrainFlags = flags("Settings (the defaults depend on the method and the data)")
-    SearchFlags = flags("Search (the defaults are the model's own)", SEARCH_SETTINGS)
+    TrainFlags = flags()
+    SearchFlags = flags(SEARCH_SETTINGS)
 
 Switch = Annotated[bool, Parameter(negative=())]
 Several = Annotated[list[str] | None, Parameter(negative=(), consume_multiple=True)]
@@ -54,7 +54,7 @@ Grey = Annotated[
 ]
 
 
-@Parameter(name="*", group="Where the labels are")
+@Parameter(name="*", group=Group("Where the labels are", sort_key=(1,)))
 @dataclass(frozen=True, kw_only=True)
 class Labelling:
     label_column: str | None = None

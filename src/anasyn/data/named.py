@@ -65,6 +65,8 @@ GARMENTS = (
 def read_named(name: str, reading: Reading) -> Parts:
     parts = _read_digits() if name == "digits" else _read_download(name, reading)
     reading.layout = "a named set"
+    if Path(name).exists():
+        reading.notes.append(f"{name} is the named set. For your own of that name, write ./{name}")
     return parts
 
 
