@@ -1,6 +1,7 @@
 """The manual's examples run, with training cut short, and its links lead somewhere."""
 
 import re
+import runpy
 import shlex
 from dataclasses import replace
 
@@ -37,6 +38,16 @@ def test_the_examples_run(page, workplace, run):
     for code in examples_in(page, "python"):
         if "onnxruntime" not in code:  # test_deployment runs that one, without torch
             exec(code, names)
+
+
+def test_the_demo_rejects_its_strangers_and_rests_on_enough_images(workplace, tmp_path, capsys):
+    (folder := tmp_path / "demo").mkdir()
+    runpy.run_path(ROOT / "demo.py")["demonstrate"](folder)
+    printed = "".join(capsys.readouterr())
+    counts = re.findall(r"(?:of|on) ([\d,]+) (?:images|fell|resisted|were)", printed)
+    assert len(counts) > 5 and min(int(count.replace(",", "")) for count in counts) >= 100
+    assert printed.count("none of these (") == 2
+    assert (folder / "report" / "report.html").exists()
 
 
 @pytest.mark.parametrize("page", PAGES)
