@@ -3,7 +3,8 @@
 PHOTOS = ("svhn-resplit", "gtsrb-third")
 
 COMMANDS = [
-    "speed",
+    "speed shipped",
+    "speed lenses hands textures linear subspace",
     "latency",
     "memory",
     "searches",
@@ -14,7 +15,7 @@ COMMANDS = [
     "robustness mnist-tree mnist-code mnist-latent --attack l2:1.5 --limit 250",
     "robustness mnist-eabs --attack l2:1.5 --shortlist all",
     "robustness mnist-abs-binary --attack linf:0.3 --shortlist all",
-    "robustness mnist-abs nearest-neighbour --attack l2:1.5 --limit 100 --shortlist all",
+    "robustness mnist-abs --attack l2:1.5 --limit 100 --shortlist all",
     "robustness mnist-eabs adversarial-cnn --attack linf:0.3 --attack l1:10 --attack l0:12 "
     "--limit 100 --shortlist all --minutes 38",
     "robustness mnist-atlas --attack l2:1.5 --limit 10000",

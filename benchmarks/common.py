@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from torch import nn
 import anasyn
 from anasyn.configs import Config
 from anasyn.data.datasets import Dataset
+from anasyn.data.images import to_unit
 from anasyn.data.labels import find_classes, positions_in
 from anasyn.data.splits import Split
 from anasyn.tensors import digest
@@ -26,6 +28,9 @@ RUNS = Path("runs")
 PICTURES = Path("docs/pictures")
 BRIEF = anasyn.Preset(steps=10, rivals=2, restarts=0, queries=1, checked=1, exhaustive=False)
 """An attack for comparing variants with each other, and with nothing else."""
+MIN_SECONDS = 2
+CNN_BATCH = 128
+"""The size at which the CNN is fastest on a CPU."""
 AS_SHIPPED = "the models as shipped"
 PRINT_PEAK = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
 """Code for a child's own peak memory in kB: the one that wait4 reports starts at its parent's."""
@@ -48,6 +53,29 @@ def seconds(function: Callable[[], object]) -> float:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter() - started
+
+
+def rate(function: Callable[[], object], count: int) -> float:
+    """`count` over the median seconds of a call. The first, which may compile, is not timed."""
+    function()
+    times = [seconds(function)]
+    while sum(times) < MIN_SECONDS:
+        times.append(seconds(function))
+    return count / median(times)
+
+
+def images_per_second(module: nn.Module, images: torch.Tensor) -> float:
+    """From pixels in memory to labels."""
+    return rate(lambda: labels_of(module, images), len(images))
+
+
+def labels_of(module: nn.Module, images: torch.Tensor) -> object:
+    if isinstance(module, anasyn.Classifier):
+        return module.predict(images)
+    at_once = CNN_BATCH if images.is_cpu else len(images)
+    with torch.inference_mode():
+        labels = [module(to_unit(some)).argmax(1) for some in images.split(at_once)]
+        return torch.cat(labels).cpu().numpy()
 
 
 def peak_memory() -> int:

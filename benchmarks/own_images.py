@@ -59,16 +59,18 @@ def rejection(*models: str, fashion: str = "fashion-mnist", others: int = 2000) 
         table.add(f"`{name}`", *map(percent, cells), sample=sample, budget=AS_SHIPPED)
 
 
+PREDICT = f"from anasyn.cli.app import main; main(); {PRINT_PEAK}"
+
+
 @app.command
 def files(count: int = 100_000) -> None:
     """Peak memory with one 12-megapixel photo and with many files, and the time of `--help`."""
     table = Table("files", "task", "seconds", "peak memory (MB)")
     about = {"sample": "one run", "budget": AS_SHIPPED}
     with tempfile.TemporaryDirectory() as folder:
-        photo, digit = Path(folder, "photo.jpg"), Path(folder, "digit.png")
+        photo, digits = Path(folder, "photo.jpg"), load_data("mnist").test.images[:, 0].numpy()
         draw = "from PIL import Image; import sys; Image.effect_noise((4000, 3000), 60)"
         process("-c", draw + ".convert('RGB').save(sys.argv[1])", photo)
-        Image.linear_gradient("L").resize((28, 28)).save(digit)
         read = "import sys; from PIL import Image; from anasyn.data.pictures import read_picture; "
         works = "0", "Image.open(sys.argv[1]).load()", "read_picture(sys.argv[1], 3, 32, 32)"
         nothing, *used = (
@@ -79,10 +81,11 @@ def files(count: int = 100_000) -> None:
         for total in (count // 10, count):
             Path(folder, str(total)).mkdir()
             for number in range(total):
-                Path(folder, str(total), f"{number}.png").write_bytes(digit.read_bytes())
-            command = "-m", "anasyn", "predict", "mnist-atlas", Path(folder, str(total))
-            taken, memory, _ = process(*command, "--out", Path(folder, "out.csv"))
-            table.add(f"`predict mnist-atlas` on {total:,} files", taken, memory, **about)
+                digit = Image.fromarray(digits[number % len(digits)])
+                digit.save(Path(folder, str(total), f"{number}.png"))
+            arguments = "mnist-atlas", Path(folder, str(total)), "--out", Path(folder, "out.csv")
+            taken, _, peak = process("-c", PREDICT, "predict", *arguments)
+            table.add(f"`predict mnist-atlas` on {total:,} PNGs", taken, int(peak) / 1024, **about)
     taken = median(process("-m", "anasyn", "--help")[0] for _ in range(3))
     table.add("`anasyn --help`", taken, None, **about)
 

@@ -7,10 +7,10 @@ from PIL import Image
 
 import anasyn
 from anasyn.classifiers.calibration import auroc
-from anasyn.data.images import to_unit
 from anasyn.data.splits import Split, indices_of
 from anasyn.rivals.cnn import for_updates, train_cnn
 from benchmarks.common import load_data, trained
+from benchmarks.rivals import largest_logits
 from benchmarks.tables import Table, percent
 
 app = cyclopts.App()
@@ -96,10 +96,6 @@ def rare(
 
 def of_class(data: Split, label: object) -> torch.Tensor:
     return data.images[indices_of(data.labels == label)]
-
-
-def largest_logits(network: torch.nn.Module, images: torch.Tensor) -> np.ndarray:
-    return torch.cat([network(to_unit(some)).amax(1) for some in images.split(500)]).numpy()
 
 
 def spent(updates: int | None) -> str:

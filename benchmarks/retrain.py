@@ -13,9 +13,9 @@ RECIPES = {
     "mnist-abs": ABS(),
     "mnist-abs-binary": ABS(binary=True, discriminative=True, attack_radius=0.3, updates=5000),
     "mnist-eabs": EABS(attack_radius=1.6),
-    "mnist-tree": Tree(),
-    "mnist-code": Code(),
-    "mnist-latent": Latent(),
+    "mnist-tree": Tree(updates=6000),
+    "mnist-code": Code(updates=6000),
+    "mnist-latent": Latent(updates=6000),
     "mnist-atlas": Atlas(lens="subspace", charts=20, rank=36, updates=6000, learning_rate=0.002),
 }
 

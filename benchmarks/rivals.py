@@ -13,12 +13,11 @@ from torch import Tensor, nn
 from anasyn.data.images import Shape, to_unit
 from anasyn.data.labels import find_classes
 from anasyn.data.splits import Split
-from anasyn.rivals.neighbours import NearestNeighbour
 from anasyn.training.batches import augment
 from anasyn.training.defaults import augmentation
 from benchmarks.common import cached
 
-NAMES = ("cnn", "adversarial-cnn", "nearest-neighbour")
+NAMES = ("cnn", "adversarial-cnn")
 BATCH = 128
 ATTACK_STEPS = 10
 
@@ -66,9 +65,7 @@ def load(
     name: str, data: Split, minutes: float, radius: float = 2.0, steps: int = ATTACK_STEPS
 ) -> nn.Module:
     """A rival, whose logits follow the sorted classes. `radius` is the adversarial CNN's."""
-    classes, class_ids = find_classes(data.labels)
-    if name == "nearest-neighbour":
-        return NearestNeighbour(data.images, class_ids)
+    classes, _ = find_classes(data.labels)
     recipe = minutes, radius * (name == "adversarial-cnn"), steps
 
     def save(path: Path) -> None:
@@ -79,6 +76,10 @@ def load(
     network = cnn(data.shape, len(classes))
     network.load_state_dict(safetensors.torch.load_file(path))
     return network.eval().requires_grad_(False)
+
+
+def largest_logits(network: nn.Module, images: Tensor) -> np.ndarray:
+    return torch.cat([network(to_unit(some)).amax(1) for some in images.split(500)]).numpy()
 
 
 def plain_pgd(

@@ -31,7 +31,7 @@ def ends(model: anasyn.Classifier, images: Tensor) -> Tensor:
     found = model.pipeline.decision.search(model.pipeline.searcher, images)
     return (
         found.states[found.searched]
-        + model.pipeline.generator.means[found.searched.nonzero()[:, 1]]
+        + model.pipeline.generator.centres[found.searched.nonzero()[:, 1]]
     )
 
 
@@ -46,7 +46,7 @@ def failure(updates: int = 2000, images: int = 2000) -> None:
         torch.tensor(test.labels).long(),
         published.pipeline.generator,
     )
-    prior = generator.means[y] + torch.randn(len(y), generator.latent_size, generator=stream("z"))
+    prior = generator.centres[y] + torch.randn(len(y), generator.latent_size, generator=stream("z"))
     # The thesis's means are sqrt(2) apart. In its units a density is higher by this logarithm.
     units = generator.latent_size * torch.tensor(published.config.separation / 2**0.5).log()
     stages = "encoder", "+ sample", "+ descent"
@@ -82,7 +82,7 @@ def _draw(model: anasyn.Classifier, x: Tensor, y: Tensor, *clouds: Tensor) -> Fi
     generator, origin = model.pipeline.generator, torch.tensor([0])
     rows = [
         x[:10],
-        *(generator.draw(c[None, :10] - generator.means[0], origin)[0] for c in clouds[1:]),
+        *(generator.draw(c[None, :10] - generator.centres[0], origin)[0] for c in clouds[1:]),
     ]
     sheet = torch.stack(rows).view(3, 10, 28, 28).permute(0, 2, 1, 3).reshape(1, 84, 280)
     show(pictures, sheet.numpy(), "images; drawn from the encoder's latent; after the descent")
@@ -90,7 +90,7 @@ def _draw(model: anasyn.Classifier, x: Tensor, y: Tensor, *clouds: Tensor) -> Fi
 
 
 @app.command
-def cures(updates: int = 800, limit: int = 150) -> None:
+def cures(updates: int = 1000, limit: int = 1000) -> None:
     """Short runs that add one remedy at a time, judged on images held out of the training split."""
     whole = load_data("mnist").train
     train, held = (whole[part] for part in whole.hold_out(0.04, seed=1))
@@ -104,6 +104,7 @@ def cures(updates: int = 800, limit: int = 150) -> None:
         "far means, the prior's log-density": (untrained, {"starts": 1}),
         "+ three starts": (untrained, {}),
         "+ training through the search (the default)": (cure, {}),
+        "+ the second stage": (replace(cure, two_stage=True), {}),
     }
     table = Table("latent-cures", "remedy", "accuracy", "with no encoder", "L2 1.5, brief attack")
     for name, (config, search) in variants.items():

@@ -1,70 +1,89 @@
-"""Accuracy and speed of the shipped models on the MNIST test set, against the plain baseline."""
+"""Speed beside the CNN that a user would pick, and beside the ABS authors' search. Run it alone."""
 
 from statistics import median
 
 import cyclopts
 import torch
-from torch.utils.flop_counter import FlopCounterMode
+from torch import Tensor, nn
 
 import anasyn
+from anasyn import Classifier
 from anasyn.api.loading import SHIPPED
-from benchmarks.common import AS_SHIPPED, accuracy, evaluate, load_data, seconds
+from benchmarks import rivals
+from benchmarks.common import (
+    AS_SHIPPED,
+    budget,
+    images_per_second,
+    labels_of,
+    load_data,
+    rate,
+    trained,
+)
 from benchmarks.plain_abs import PlainABS
-from benchmarks.tables import Table, percent
+from benchmarks.tables import Table
 
-OTHER_SEARCHES = {"mnist-eabs": [{"shortlist": "all"}], "mnist-latent": [{"encoder": False}]}
-MIN_SECONDS = 3
-"""A fast model is timed several times, and the median is taken."""
+app = cyclopts.App()
+
+COLUMNS = "`predict`", "times the CNN", "`classify`", "`certify`", "one image (ms)"
+UNTRAINED = "untrained, which changes no time"
 
 
-def main(*models: str, device: str = "cpu", compiled: bool = False, half: bool = False) -> None:
-    test = load_data("mnist").test
-    images = (test.images[:1000] / 255).to(device)
+def one_image(module: nn.Module, images: Tensor) -> float:
+    """In milliseconds."""
+    each = images[:100, None]
+    return 1000 / rate(lambda: [labels_of(module, image) for image in each], len(each))
 
-    square = torch.randn(2048, 2048, device=device)
-    peak = 2 * 2048**3 / min(seconds(lambda: square @ square) for _ in range(6))
 
-    plain, batch = PlainABS(device), images[: 100 if device == "cpu" else 1000]
-    plain_alone = median(seconds(lambda: plain.predict(images[:1])) for _ in range(5))
-    plain_rate = len(batch) / min(seconds(lambda: plain.predict(batch)) for _ in range(2))
+def add_rows(table: Table, models: dict[str, Classifier], images: Tensor, spent: str) -> float:
+    """Returns the CNN's rate. It is timed before and after each model, since a machine drifts."""
+    first = next(iter(models.values()))
+    cnn = rivals.cnn(first.shape, len(first.classes)).eval().requires_grad_(False).to(first.device)
+    sample, rates = f"{len(images):,} test images", [images_per_second(cnn, images)]
+    for name, model in models.items():
+        speed = images_per_second(model, images)
+        rates.append(images_per_second(cnn, images))
+        proves = model.pipeline.certified_norms
+        table.add(
+            *(name, speed, speed / median(rates[-2:])),
+            rate(lambda m=model: m.classify(images), len(images)),
+            rate(lambda m=model: m.certify(images), len(images)) if proves else None,
+            one_image(model, images),
+            sample=sample,
+            budget=spent,
+        )
+    cells = median(rates), 1, None, None, one_image(cnn, images)
+    table.add("`cnn`", *cells, sample=sample, budget=UNTRAINED)
+    return median(rates)
 
-    columns = "searches", "images/s", "ratio", "one image (ms)", "its ratio", "share of that rate"
-    table = Table(f"speed-{device}", "model", "accuracy", *columns)
-    about = {"sample": f"{len(test):,} test images", "budget": AS_SHIPPED}
-    table.add("plain baseline", None, 10, plain_rate, 1, 1000 * plain_alone, 1, None, **about)
-    for name in models or SHIPPED:
-        for search in ({}, *OTHER_SEARCHES.get(name, ())):
-            model = anasyn.load(name, device=device).with_search(**search)
-            with FlopCounterMode(display=False) as counter:
-                model(images)
-            if (compiled or half) and model.pipeline.searches_latents:
-                search = search | {"compiled": compiled, "half": half}
-                model = model.with_search(**search)
-            model.predict(test.images if compiled else images)  # compiling is not timed
-            alone = median(seconds(lambda x=x, m=model: m.predict(x)) for x in images[:100, None])
-            runs = [evaluate(model, test)]
-            while len(runs) * len(test) / runs[0].images_per_second < MIN_SECONDS and len(runs) < 9:
-                runs.append(evaluate(model, test))
-            rate = median(run.images_per_second for run in runs)
-            table.add(
-                ", ".join(
-                    [
-                        f"`{name}`",
-                        *(f"`{k}={v!r}`" for k, v in search.items() if v or k == "encoder"),
-                    ]
-                ),
-                accuracy(runs[0], 2),
-                runs[0].searches_per_image,
-                *(rate, rate / plain_rate, 1000 * alone, plain_alone / alone),
-                percent(rate * counter.get_total_flops() / len(images) / peak, digits=0),
-                **about,
-            )
-        if model.pipeline.certified_norms:
-            rate = len(test) / median(
-                seconds(lambda m=model: m.certify(test.images)) for _ in range(3)
-            )
-            table.add(f"`{name}`, certifying in L2", None, None, rate, *[None] * 4, **about)
+
+@app.command
+def shipped(*names: str, device: str = "cpu", compiled: bool = False, half: bool = False) -> None:
+    """On the MNIST test images."""
+    images, models = load_data("mnist").test.images.to(device), {}
+    for name in names or SHIPPED:
+        model = anasyn.load(name, device=device)
+        searches = (compiled or half) and model.pipeline.searches_latents
+        models[f"`{name}`"] = model.with_search(compiled=compiled, half=half) if searches else model
+    table = Table(f"speed-{device}", "model", *COLUMNS)
+    cnn_rate = add_rows(table, models, images, AS_SHIPPED)
+
+    plain, batch = PlainABS(device), images[: 100 if device == "cpu" else 1000] / 255
+    speed, alone = (rate(lambda x=x: plain.predict(x), len(x)) for x in (batch, batch[:1]))
+    cells = speed, speed / cnn_rate, None, None, 1000 / alone
+    table.add("plain ABS", *cells, sample=f"{len(batch):,} test images", budget=UNTRAINED)
+
+
+@app.command
+def lenses(data: str, *names: str, updates: int | None = None) -> None:
+    """The default atlas for a data set, and one behind each of these lenses."""
+    train, test, _ = load_data(data)
+    default = trained(train, anasyn.Atlas(updates=updates))[0]
+    models = {f"the default (`{default.config.lens}`)": default}
+    for name in names:
+        models[f"`--lens {name}`"] = trained(train, anasyn.Atlas(lens=name, updates=updates))[0]
+    images = torch.cat([test.images] * max(1, 2000 // len(test)))
+    add_rows(Table(f"speed-{data}", "model", *COLUMNS), models, images, budget(default))
 
 
 if __name__ == "__main__":
-    cyclopts.run(main)
+    app()

@@ -26,6 +26,7 @@ TINY = [
     "colour engineer atlas cnn --classes 3 --each 4 --minutes 0.001",
     "colour table svhn-resplit atlas adversarial-cnn --limit 2 --minutes 0.001",
     "copies mnist",
+    "datasets mnist mnist-atlas 'eabs --bank 4' adversarial-cnn --limit 2 --minutes 0.001",
     "latency 3 --calls 1",
     "lenses few mnist/3 --wrong 0.1 --seeds 1 --updates 1",
     "lenses sizes mnist shapes --size 8 --seeds 1",
@@ -40,7 +41,7 @@ TINY = [
     "rejection rare mnist --few 2 --many 5 --draws 1 --updates 1",
     "rejection subjects mnist --images 3 --updates 1",
     "retrain mnist-atlas --out .",
-    "robustness atlas nearest-neighbour --limit 2",
+    "robustness atlas --limit 2",
     "scaling eabs --classes 3",
     "searches --model eabs",
     "second_day check toy --images 6 --seeds 1",
@@ -48,7 +49,8 @@ TINY = [
     "second_day start toy --seeds 1 --updates 0",
     "shared_latent cures --limit 1",
     "shared_latent failure --images 10",
-    "speed atlas",
+    "speed lenses toy subspace --updates 0",
+    "speed shipped atlas",
     "splitting",
     "thesis --updates 1 --images 1",
     "trade_off",
@@ -66,7 +68,15 @@ def name_of(command):
 def workplace(tmp_path_factory):
     """Ten classes of 28x28 images stand in for every data set, and training is cut short."""
     folder, rng = tmp_path_factory.mktemp("benchmarks"), np.random.default_rng(0)
-    for name in ("mnist", "fashion-mnist", "omniglot", "svhn-resplit", "gtsrb-third"):
+    for name in (
+        "mnist",
+        "fashion-mnist",
+        "omniglot",
+        "svhn-resplit",
+        "gtsrb-third",
+        "hands",
+        "steel",
+    ):
         images, _ = shapes(
             15, channels=3 if "-re" in name or "-th" in name else 1, height=28, width=28
         )
@@ -87,12 +97,13 @@ def workplace(tmp_path_factory):
         patch.setitem(PRESETS, "quick", brief)
         for owner, name, value in [
             *(
-                (m, "optimise", lambda *a: loop.optimise(*a[:3], replace(a[3], updates=0)))
+                (m, "optimise", lambda *a, **_: loop.optimise(*a[:3], replace(a[3], updates=0)))
                 for m in (autoencoders, lens, subspace)
             ),
             (calibration, "ENOUGH_HELD_OUT", 0),
             (trials, "MIN_JUDGED", 1),
             (common, "BRIEF", brief),
+            (common, "MIN_SECONDS", 0),
             (sizes, "BANK_BUDGET", 100),
             (sizes, "WARPED_BANK", 1),
             (plain_abs, "BANK", 4),

@@ -24,7 +24,9 @@ def workplace(tmp_path, monkeypatch):
     monkeypatch.setattr(trials, "MIN_JUDGED", 1)
     for module in (autoencoders, lens, subspace):
         monkeypatch.setattr(
-            module, "optimise", lambda *a: loop.optimise(*a[:3], replace(a[3], updates=3), *a[4:])
+            module,
+            "optimise",
+            lambda *a, **k: loop.optimise(*a[:3], replace(a[3], updates=3), *a[4:], **k),
         )
 
 

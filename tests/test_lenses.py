@@ -16,7 +16,7 @@ from anasyn import AnasynError, Atlas, Preset
 from anasyn.classifiers.files import SavedModel
 from anasyn.data.images import Shape
 from anasyn.data.splits import Split
-from anasyn.lenses.layers import Blend, Convolution, Fold
+from anasyn.lenses.layers import Blend, Convolution, Fold, Largest
 from anasyn.lenses.trained import TrainedLens
 from anasyn.pipelines.assembly import build
 from anasyn.specs import Blueprint, LensSpec, TrainingSpec
@@ -63,7 +63,13 @@ def test_a_convolutions_bound_holds_the_exact_norm_of_its_matrix(seed):
     assert min(size) < 4 * stride or exact > 0.75 * layer.norm_bound(layer.kernel)
 
 
-@pytest.mark.parametrize("layer", [Fold(), Blend(), torch.nn.MaxPool2d(2, ceil_mode=True)], ids=str)
+@pytest.mark.parametrize("size", [(4, 6), (5, 6)])
+def test_pooling_is_the_same_with_and_without_gradients(size):
+    maps = torch.randn(2, 3, *size, generator=torch.Generator().manual_seed(0))
+    assert Largest()(maps).equal(Largest()(maps.clone().requires_grad_()))
+
+
+@pytest.mark.parametrize("layer", [Fold(), Blend(), Largest()], ids=str)
 @pytest.mark.parametrize("size", [(1, 1), (1, 6), (5, 4), (7, 7)])
 def test_no_other_layer_stretches(layer, size):
     maps = torch.randn(1, 3, *size, generator=torch.Generator().manual_seed(0)).double()

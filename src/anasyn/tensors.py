@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -14,9 +14,10 @@ def dot(first: Tensor, second: Tensor) -> Tensor:
     return (first * second).sum(dim=-1)
 
 
-def full_precision(beside: Tensor) -> torch.autocast:
-    """Switch autocast off on this tensor's device."""
-    return torch.autocast(beside.device.type, enabled=False)
+def full_precision(beside: Tensor) -> AbstractContextManager[object]:
+    """Switch autocast off on this tensor's device. Doing so takes time, even if it is off."""
+    kind = beside.device.type
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
 
 
 @contextmanager

@@ -52,6 +52,17 @@ class Fold(nn.Module):
         return F.prelu(maps, slopes.to(maps.dtype))
 
 
+class Largest(nn.Module):
+    """Pools 2x2 cells by their maximum."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        is_odd = maps.shape[2] % 2 or maps.shape[3] % 2
+        if is_odd or maps.requires_grad or torch.compiler.is_exporting():
+            return F.max_pool2d(maps, 2, ceil_mode=True)
+        rows = maps[:, :, ::2].maximum(maps[:, :, 1::2])  # torch's pooling also notes the places
+        return rows[..., ::2].maximum(rows[..., 1::2])
+
+
 class Blend(nn.Module):
     """Pools 2x2 cells: half the channels by their sum over 2, and the others by their length.
 

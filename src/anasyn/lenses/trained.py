@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from anasyn.data.images import Shape
 from anasyn.lenses.base import Lens, sum_error
-from anasyn.lenses.layers import Blend, Convolution, Fold, spectral_bound
+from anasyn.lenses.layers import Blend, Convolution, Fold, Largest, spectral_bound
 from anasyn.specs import LensSpec
 
 
@@ -38,7 +38,7 @@ class TrainedLens(Lens):
             if pools and max(size) > spec.min_grid:
                 size = math.ceil(size[0] / 2), math.ceil(size[1] / 2)
                 blends = spec.pooling == "blend"
-                self.activations.append(Blend() if blends else nn.MaxPool2d(2, ceil_mode=True))
+                self.activations.append(Blend() if blends else Largest())
             else:
                 self.activations.append(Fold())
         rows, columns = (torch.linspace(-1, 1, side, device="cpu").square() for side in size)

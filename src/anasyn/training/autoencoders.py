@@ -35,12 +35,7 @@ def train_generator(pipeline: SearchingPipeline, grouping: Grouping, run: Run) -
     generator.start_from(to_unit(run.train.spread_sample()))
     pipeline.to(run.device)
     objective = AutoencoderObjective(pipeline, spec, grouping, run.sampler(grouping))
-    optimise(
-        generator,
-        objective,
-        run,
-        spec,
-        whitened=WHITENED if generator.spec.encoder_blocks else None,
-    )
+    whitened = WHITENED if generator.spec.encoder_blocks else None
+    optimise(generator, objective, run, spec, whitened=whitened)
     pipeline.eval()
     generator.finish_from(to_unit(some).flatten(1).to(run.device) for some in run.train.by_class())
