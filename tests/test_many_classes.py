@@ -91,8 +91,8 @@ def test_a_look_up_sees_all_of_a_groups_own_entries_and_no_more():
 
 def test_updates_follow_the_number_of_groups(monkeypatch):
     updates = [chosen(EABS(), classes, monkeypatch).config.updates for classes in (10, 50, 200)]
-    assert updates == [300, 900, 3600]
-    assert chosen(Tree(splits="naive"), 16, monkeypatch).config.updates == 500
+    assert updates == [300, 700, 2800]
+    assert chosen(Tree(splits="naive"), 16, monkeypatch).config.updates == 400
 
 
 def test_the_default_code_of_many_classes_corrects_a_wrong_bit():

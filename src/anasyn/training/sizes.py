@@ -41,8 +41,8 @@ MAX_PRIVATE_HEADS, MAX_PRIVATE_DISCRIMINATORS = 50, 100
 """With more groups, each is drawn too seldom in training to learn such a layer of its own."""
 FEW_CLASSES = 16
 """With more, a bank no longer finds the class, nor a dense layer draws half of them sharply."""
-UPDATES_PER_PART = 18
-"""A batch has 240 images, so a class is drawn some 4,000 times."""
+UPDATES_PER_PART = 14
+"""A batch has 240 images, so a class is drawn over 3,000 times."""
 MAX_UPDATES, MAX_DISCRIMINATIVE_UPDATES = 20_000, 16_000
 """Either takes under an hour on one core."""
 SMOOTHED_SHORTLIST = 2.5
