@@ -45,12 +45,11 @@ class Members(nn.Module):
         self.register_buffer("membership", membership, persistent=False)
 
     def select(self, groups: Tensor) -> Blend:
-        outsiders = ~self.membership[groups, None]  # (tiles, 1, classes)
+        barred = torch.where(self.membership[groups, None], 0, -torch.inf)  # (tiles, 1, classes)
         keys = self.keys()
 
         def blend(selectors: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-            matches = (selectors @ keys.T).masked_fill(outsiders, -torch.inf)
-            best, classes = matches.topk(self.blended)
+            best, classes = (selectors @ keys.T).add_(barred).topk(self.blended)
             shares = best.softmax(-1)[..., None, :]  # (tiles, rows, 1, blended)
             templates = F.embedding(classes, self.templates)  # (tiles, rows, blended, features)
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from anasyn.generators.generator import Energy, Score
-from anasyn.tensors import dot
+from anasyn.tensors import dot, full_precision
 
 TRUST_RADIUS = 2.0
 """The longest quasi-Newton step, in standard deviations of the prior."""
@@ -66,8 +66,8 @@ def _update(inverse: Tensor, step: Tensor, change: Tensor) -> Tensor:
     step = expected.lerp(step, kept / (size - curve).maximum(kept))
     curve = curve.maximum(DAMPING * size)
     half = (step * (1 + size / curve) / 2 - expected) / curve
-    outer = half[..., :, None] * step[..., None, :]
-    return inverse + outer + outer.mT
+    with full_precision(inverse):
+        return inverse + torch.stack([half, step], dim=-1) @ torch.stack([step, half], dim=-2)
 
 
 def adam(energy: Energy, latents: Tensor, score: Score, steps: int) -> tuple[Tensor, Tensor]:

@@ -83,8 +83,10 @@ class Searcher(nn.Module):
         return energies.view(groups.shape), states.view(*groups.shape, -1)
 
     def nothing_found(self, targets: Tensor) -> Found:
-        latents = targets.new_zeros(len(targets), self.generator.groups, self.generator.latent_size)
-        return Found.unsearched(latents[..., 0].clone(), self._states(latents))
+        """The states are left unset: a large tree would spend its time clearing them."""
+        energies = targets.new_zeros(len(targets), self.generator.groups)
+        size = self.generator.latent_size * (1 + self.spec.variances)
+        return Found.unsearched(energies, targets.new_empty(*energies.shape, size))
 
     def starts(self, targets: Tensor, pairs: Pairs) -> Tensor:
         """The bank's best entry for only these pairs."""
