@@ -145,9 +145,9 @@ def test_any_classes_colours_and_sizes(name, classes, channels, size):
 
 
 def test_predict_works_through_bounded_batches(model, monkeypatch):
-    expected, sizes, energies = model.predict(IMAGES), [], model.pipeline.forward
+    expected, sizes, answers = model.predict(IMAGES), [], model.pipeline.answers
     monkeypatch.setattr(model.pipeline, "values_at_once", 5 * model.shape.pixels)
-    monkeypatch.setattr(model.pipeline, "forward", lambda x: sizes.append(len(x)) or energies(x))
+    monkeypatch.setattr(model.pipeline, "answers", lambda x: sizes.append(len(x)) or answers(x))
     assert model.predict(IMAGES).tolist() == expected.tolist()
     assert sizes == [5, 5, 5, 1]
 

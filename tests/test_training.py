@@ -15,7 +15,7 @@ from anasyn import ABS, EABS, AnasynError, Atlas
 from anasyn.grouping.groups import Grouping
 from anasyn.robustness.norms import L2
 from anasyn.robustness.pgd import differentiate, pgd
-from anasyn.training import checkpoints, objectives
+from anasyn.training import checkpoints, discriminative, objectives
 from anasyn.training.batches import Sampler, augment
 
 IMAGES, LABELS = shapes()
@@ -26,9 +26,7 @@ STOPPED = """
 import os, signal, sys
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 from anasyn.cli.app import main
-from anasyn.robustness.norms import L2
-from anasyn.robustness.pgd import differentiate, pgd
-from anasyn.training import checkpoints, objectives
+from anasyn.training import checkpoints
 checkpoints.SECONDS_BETWEEN_SAVES = 0
 writes = iter([os.fsync, lambda file: (os.ftruncate(file, 99), os.kill(os.getpid(), {signal}))])
 os.fsync = lambda file: next(writes)(file)
@@ -187,19 +185,14 @@ def test_training_is_attacked_as_it_was_asked(config, norm, steps, pairs, monkey
         assert settings[0].size(walked.last - images).max() <= 8 / 255 + 1e-6
         return walked
 
-    calls, counts, pgd, margins = (
-        [],
-        set(),
-        objectives.pgd,
-        objectives.AutoencoderObjective._margins,
-    )
-    monkeypatch.setattr(objectives, "pgd", spy)
+    def counting(loss, targets, pairs, *rest):
+        counts.add(len(pairs.groups) / len(targets))
+        return margins(loss, targets, pairs, *rest)
+
+    calls, counts, margins = [], set(), discriminative.DiscriminativeLoss._margins
+    monkeypatch.setattr(discriminative, "pgd", spy)
     monkeypatch.setattr(objectives.AutoencoderObjective, "DISCRIMINATIVE_FROM", 0)
-    monkeypatch.setattr(
-        objectives.AutoencoderObjective,
-        "_margins",
-        lambda self, x, some, z: counts.add(len(z) / len(x)) or margins(self, x, some, z),
-    )
+    monkeypatch.setattr(discriminative.DiscriminativeLoss, "_margins", counting)
     anasyn.fit(*shapes(), replace(config, updates=2, bank=4), progress=False)
     assert (calls, counts) == ([(norm, 8 / 255, steps)] * 2, {pairs})
 

@@ -33,8 +33,9 @@ def test_only_the_nodes_on_a_path_are_searched(monkeypatch):
         assert taken[-1] == [explanation.label]
         assert all(explanation.label in side for side in taken)
     sizes = model.pipeline.generator.mask.sum((1, 2)).tolist()
-    assert sizes == [model.config.shallow_latent_size] * 6 + [model.config.latent_size] * 18
-    assert sizes[0] > sizes[-1]
+    deep = set(zip(model.pipeline.generator.group_sizes[6:], sizes[6:], strict=True))
+    assert sizes[:6] == [model.config.shallow_latent_size] * 6 == [6] * 6
+    assert deep == {(1, model.config.latent_size), (2, 5)}
 
 
 def test_hedging_follows_both_branches_only_where_a_node_is_unsure():
@@ -88,7 +89,7 @@ def test_a_beam_follows_the_best_sides_of_each_depth():
         model.estimate_radius(noise)
 
     # The attack on the beam: a class has room in it exactly if its leaf is reached.
-    (room,) = model.pipeline.search_attack_losses().values()
+    room = model.pipeline.search_attack_losses()["beam pgd"]
     answers, last = torch.tensor(result.labels), torch.tensor(result.energies.argmax(1))
     assert (room(flat, answers, answers) > 0).all()
     assert (room(flat, last, last) < 0).float().mean() > 0.9

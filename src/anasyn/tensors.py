@@ -17,7 +17,8 @@ def dot(first: Tensor, second: Tensor) -> Tensor:
 def full_precision(beside: Tensor) -> AbstractContextManager[object]:
     """Switch autocast off on this tensor's device. Doing so takes time, even if it is off."""
     kind = beside.device.type
-    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+    is_on = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    return torch.autocast(kind, enabled=False) if is_on else nullcontext()
 
 
 @contextmanager

@@ -61,6 +61,8 @@ class Searcher(nn.Module):
         """Drawings for each energy."""
         self.nominates = spec.encoder and generator.spec.selector_size > 0
         """Whether the encoder's guess at the class says where searches start."""
+        self.stride = math.ceil(generator.groups / spec.linearised_groups)
+        """So many groups in a row share one curvature."""
         self.register_buffer("inverse_curvature", self._inverse_curvature(), persistent=False)
 
     @torch.no_grad()
@@ -170,7 +172,7 @@ class Searcher(nn.Module):
         if self.spec.descent == "adam" and warm_steps is None:
             return adam(energy, states, energy(states), self.spec.steps)
         steps = self.spec.steps if warm_steps is None else warm_steps
-        inverse = self.inverse_curvature[groups, None]
+        inverse = self.inverse_curvature[groups // self.stride, None]
         return quasi_newton(energy, states, energy(states), inverse, steps)
 
     def score(self, targets: Tensor, pairs: Pairs, states: Tensor) -> tuple[Tensor, Tensor]:
@@ -197,18 +199,17 @@ class Searcher(nn.Module):
         return chunk_rows(self.generator.likelihood.drawn.pixels * self.draws, targets.device)
 
     def _inverse_curvature(self) -> Tensor:
-        """Per group, the inverse of 2 J'J + prior, with J'J averaged over a few bank latents."""
+        """The inverse of 2 J'J + prior, with J'J averaged over a few bank latents."""
         groups, size = self.generator.groups, self.generator.latent_size
         centres = self.bank.latents[: max(2, self.CURVATURE_SAMPLES // groups)]
         identity = torch.eye(size, device=centres.device)
         at_once = max(1, chunk_rows(self.generator.shape.pixels, centres.device) // centres.numel())
-        curvatures, stride = [], math.ceil(groups / self.spec.linearised_groups)
-        for some in torch.arange(0, groups, stride, device=centres.device).split(at_once):
+        curvatures = []
+        for some in torch.arange(0, groups, self.stride, device=centres.device).split(at_once):
             _, tangents = self.generator.linearise(centres.expand(len(some), -1, -1), some)
             curvatures.append(2 * (tangents @ tangents.mT).mean(1))
         damping = self.generator.prior_weight
         inverse: Tensor = torch.linalg.inv(torch.cat(curvatures) + damping * identity)
-        inverse = inverse.repeat_interleave(stride, dim=0)[:groups]
         if self.spec.variances:  # at its optimum, the KL term curves by 2 along a log deviation
             inverse = nn.functional.pad(inverse, (0, size, 0, size))
             inverse[:, size:, size:] = identity / (2 * damping)
