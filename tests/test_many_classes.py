@@ -10,6 +10,7 @@ import anasyn
 from anasyn import EABS, Code, Latent, Tree
 from anasyn.data.splits import Split
 from anasyn.grouping.codes import read_code
+from anasyn.pipelines.assembly import build
 from anasyn.search.tiles import Pairs
 from anasyn.training import methods
 from anasyn.training.run import Run
@@ -104,3 +105,11 @@ def test_the_default_code_of_many_classes_corrects_a_wrong_bit():
 def test_the_paper_preset_keeps_the_thesis_sizes(monkeypatch):
     constants = chosen(Tree.paper(splits="naive"), CLASSES, monkeypatch).constants
     assert not any(constants[name] for name in ("selector_size", "bank_growth", "graded_latents"))
+
+
+@pytest.mark.parametrize("config", [EABS(), Tree(splits="naive")], ids=["eabs", "tree"])
+def test_checking_a_files_shapes_makes_no_table_of_groups_by_classes(config, monkeypatch):
+    blueprint = chosen(config, 1000, monkeypatch)
+    with torch.profiler.profile(profile_memory=True) as profile, torch.device("meta"):
+        build(blueprint)
+    assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) < 1000**2

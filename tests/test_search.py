@@ -33,7 +33,7 @@ WORDS = [f"{number:06b}" for number in range(64)]
 
 
 def singles(classes):
-    return torch.eye(classes, dtype=torch.bool)
+    return [[own] for own in range(classes)]
 
 
 class LinearDecoders(Decoders):
@@ -98,9 +98,9 @@ def test_hand_written_backward_matches_autograd(shape, decoder, variances, likel
 
 def test_hand_written_backward_passes_through_templates_waves_and_smoothing():
     config = EABS(**SIZES | {"latent_size": 16}, warp=14, smoothing=1.0)
-    membership = torch.tensor([[1, 1, 1, 1, 1, 0], [0, 0, 0, 0, 0, 1], [0, 1, 1, 0, 0, 0]]).bool()
+    members = [range(5), [5], [1, 2]]
     network = replace(specs(config)[0], selector_size=3)
-    generator = Generator(network, membership, Shape(3, 11, 26)).eval()
+    generator = Generator(network, members, Shape(3, 11, 26)).eval()
     generator.decoders.members.templates.data = normal(*generator.decoders.members.templates.shape)
     energy = generator.energy(normal(3, 5, 3 * 11 * 26).sigmoid(), torch.tensor([2, 0, 1]))
     states = normal(3, 5, 19).requires_grad_()

@@ -43,7 +43,7 @@ def test_the_screen_only_lowers_scores_and_only_those_far_behind(kind):
     charts = pipeline.solved[torch.float64].charts
     points = charts.centres.repeat(10, 1) + 0.1 * normal(180, charts.centres.shape[1])
     exact, doubts = charts.class_scores(points), torch.full((180,), 0.05)
-    scores = Screen(charts).class_scores(points.float(), doubts).double()
+    scores = Screen(charts, charts.to(torch.float32)).class_scores(points.float(), doubts).double()
     is_near = exact <= exact.amin(1, keepdim=True) + 0.05
     assert (scores <= exact + 1e-4).all()
     torch.testing.assert_close(scores[is_near], exact[is_near], atol=1e-4, rtol=0)

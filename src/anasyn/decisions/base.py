@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -32,7 +32,9 @@ class Decision(nn.Module):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
-        self.classes = self.groups = len(blueprint.classes)
+        self.classes = len(blueprint.classes)
+        self.members: Sequence[Sequence[int]] = [[own] for own in range(self.classes)]
+        """Each group's classes."""
         self.nat = blueprint.spec(NetworkSpec).prior_weight
         """The energy of one nat."""
         self.nodes: list[Node] = []
@@ -41,15 +43,18 @@ class Decision(nn.Module):
         self.register_buffer("scales", None)
         self._table("class_groups", torch.arange(self.classes)[:, None])
 
+    @property
+    def groups(self) -> int:
+        return len(self.members)
+
     @functools.cached_property
     def grouping(self) -> Grouping:
+        """Made on demand: it can grow with the square of the classes."""
         return Grouping.flat(self.classes)
 
     def make_generator(self, blueprint: Blueprint, seed: int) -> Generator:
         """Untrained, with the capacity that each group needs."""
-        return Generator(
-            blueprint.spec(NetworkSpec), self.grouping.membership, blueprint.shape, seed
-        )
+        return Generator(blueprint.spec(NetworkSpec), self.members, blueprint.shape, seed)
 
     @property
     def searches_per_image(self) -> int:

@@ -30,7 +30,7 @@ class CodeDecision(Decision):
         self.counts_wrong_bits = blueprint.config.decoding == "hamming"
         self.codebook = read_code(blueprint.config.codebook, blueprint.classes)
         """(classes, bits), bool."""
-        self.groups = 2 * self.codebook.shape[1]
+        self.members = [side for sides in sides_of(self.codebook) for side in sides]
         self._table("class_groups", torch.arange(0, self.groups, 2) + self.codebook)
 
     @functools.cached_property

@@ -85,7 +85,8 @@ class FlatDecision(Shortlisting):
 
     def _best(self, found: Found, count: int) -> Pairs:
         """Each image's best `count` classes, less those beyond the factor."""
-        best, classes = (found.energies * self.scales).topk(min(count, self.classes), largest=False)
+        energies = self.drawing_energies(found.energies)
+        best, classes = energies.topk(min(count, self.classes), largest=False)
         # An energy from the bank is approximate, and can fall a little below zero.
         near = (best - best[:, :1]) / (self.factor - 1) <= best[:, :1].abs()
         return Pairs.where(torch.zeros_like(found.searched).scatter(1, classes, near))

@@ -59,8 +59,8 @@ class TreeDecision(Decision):
         self.beam = 1 if self.hedge else blueprint.config.beam or 1
         self.gap = blueprint.spec(SearchSpec).beam_gap * self.nat
         self.nodes = list_nodes(read_tree(blueprint.config.splits, blueprint.classes))
-        sides = [side for node in self.nodes for side in node.sides]
-        self.groups, self.estimates_radius = len(sides), not self.hedge and self.beam == 1
+        self.members = sides = [side for node in self.nodes for side in node.sides]
+        self.estimates_radius = not self.hedge and self.beam == 1
         self.level_sizes = [2 * count for count in Counter(n.depth for n in self.nodes).values()]
         """The number of groups at each depth."""
         paths = torch.full((self.classes, self.nodes[-1].depth), len(sides))
@@ -87,7 +87,7 @@ class TreeDecision(Decision):
             for node in self.nodes
             for side in node.sides
         ]
-        return Generator(spec, self.grouping.membership, blueprint.shape, seed, sizes)
+        return Generator(spec, self.members, blueprint.shape, seed, sizes)
 
     @property
     def searches_per_image(self) -> int:

@@ -1,7 +1,7 @@
 """Decoders, encoder and prior of all groups, and the energy that they define."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -53,17 +53,17 @@ class Generator(nn.Module):
     def __init__(
         self,
         spec: NetworkSpec,
-        membership: Tensor,
+        members: Sequence[Sequence[int]],
         shape: Shape,
         seed: int = 0,
         latent_sizes: list[int] | None = None,
     ) -> None:
-        """`membership` (groups, classes) says which classes each decoder draws."""
+        """`members` lists the classes that each decoder draws."""
         super().__init__()
         if spec.warp > spec.latent_size:
             raise AnasynError("warp may be at most latent_size.")
-        self.group_sizes: list[int] = membership.sum(1).tolist()
-        groups, size = len(membership), max(latent_sizes or [spec.latent_size])
+        self.group_sizes, classes = list(map(len, members)), 1 + max(map(max, members))
+        groups, size = len(members), max(latent_sizes or [spec.latent_size])
         self.selector_size = spec.selector_size * (max(self.group_sizes) > 1)
         """The dimensions at a latent's end with which a group chooses among its classes."""
         self.spec, self.groups, self.shape = spec, groups, shape
@@ -71,15 +71,15 @@ class Generator(nn.Module):
         self.prior_weight, self.kl_weight = spec.prior_weight, spec.prior_weight * spec.kl
         self.likelihood = make_likelihood(spec, shape)
         drawn, rng = self.likelihood.drawn, stream(seed, "decoders")
-        self.keys = Keys(spec, membership.shape[1], rng) if spec.selector_size else None
+        self.keys = Keys(spec, classes, rng) if spec.selector_size else None
         self.decoders: Decoders
         if spec.decoder == "paper":
             self.decoders = PaperDecoders(spec, groups, size, drawn, rng)
         else:
-            cells, members = math.prod(trunk_grid(drawn, spec.patch)), None
+            cells, templates = math.prod(trunk_grid(drawn, spec.patch)), None
             if self.keys and self.selector_size:
-                members = Members(spec, membership, self.keys, cells)
-            self.decoders = TrunkDecoders(spec, groups, size, drawn, rng, members)
+                templates = Members(spec, members, self.keys, cells)
+            self.decoders = TrunkDecoders(spec, groups, size, drawn, rng, templates)
         self.drawing_cost = self.decoders.relative_cost * drawn.pixels
         self.warp = Warp(spec.warp, spec.warp_amount, drawn) if spec.warp else None
         self.encoders: Encoders | None = None

@@ -1,12 +1,13 @@
 """How one decoder draws many classes: it has a unit for each, and its latent chooses among them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from anasyn.generators.layers import initial
+from anasyn.grouping.groups import membership_table
 from anasyn.specs import NetworkSpec
 
 Blend = Callable[[Tensor], tuple[Tensor, Callable[[Tensor], Tensor]]]
@@ -36,13 +37,15 @@ class Members(nn.Module):
     membership: Tensor
     keys: Keys
 
-    def __init__(self, spec: NetworkSpec, membership: Tensor, keys: Keys, cells: int) -> None:
+    def __init__(
+        self, spec: NetworkSpec, members: Sequence[Sequence[int]], keys: Keys, cells: int
+    ) -> None:
         super().__init__()
         vars(self)["keys"] = keys  # not as a submodule: the generator owns them
-        classes = membership.shape[1]
+        classes = len(keys.directions)
         self.rate, self.blended = spec.template_rate, min(spec.blended_templates, classes)
         self.templates = nn.Parameter(torch.zeros(classes, cells * spec.features))
-        self.register_buffer("membership", membership, persistent=False)
+        self.register_buffer("membership", membership_table(members, classes), persistent=False)
 
     def select(self, groups: Tensor) -> Blend:
         barred = torch.where(self.membership[groups, None], 0, -torch.inf)  # (tiles, 1, classes)

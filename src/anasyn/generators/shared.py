@@ -37,7 +37,7 @@ class SharedGenerator(Generator):
         self, spec: NetworkSpec, classes: int, shape: Shape, seed: int, separation: float
     ) -> None:
         spec = replace(spec, key_length=separation / math.sqrt(2))  # most keys are at right angles
-        super().__init__(spec, torch.ones(1, classes, dtype=torch.bool, device="cpu"), shape, seed)
+        super().__init__(spec, [range(classes)], shape, seed)
         self.groups, self.group_sizes, self.separation = classes, [1] * classes, separation
         if spec.discriminator:
             rng = stream(seed, "discriminator")
@@ -86,8 +86,9 @@ class SharedGenerator(Generator):
 
     def log_likelihoods(self, points: Tensor) -> Tensor:
         """log p(z | y) for each class, (..., classes)."""
-        squares = dot(points, points)[..., None] + dot(self.centres, self.centres)
-        return points @ self.centres.T - (squares + self.latent_size * math.log(2 * math.pi)) / 2
+        centres = self.centres
+        squares = dot(points, points)[..., None] + dot(centres, centres)
+        return points @ centres.T - (squares + self.latent_size * math.log(2 * math.pi)) / 2
 
     def posterior(self, features: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
         points, log_deviations = super().posterior(features, self._only)

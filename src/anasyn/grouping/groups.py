@@ -17,8 +17,7 @@ class Grouping:
     """Groups of classes, each with one decoder (after Allwein, Schapire and Singer 2000).
 
     Groups compete within a *contest*: all classes of a flat model, the two sides of a tree's node,
-    the two values of a code's bit. The groups of one contest share no class. The tables are on
-    the CPU, and have values even beside weights that have none.
+    the two values of a code's bit. The groups of one contest share no class.
     """
 
     membership: Tensor
@@ -29,8 +28,7 @@ class Grouping:
     @classmethod
     def flat(cls, classes: int) -> Self:
         """One group per class, all in one contest."""
-        membership = torch.eye(classes, dtype=torch.bool, device="cpu")
-        return cls(membership, membership.new_zeros(classes, dtype=torch.long))
+        return cls(torch.eye(classes, dtype=torch.bool), torch.zeros(classes, dtype=torch.long))
 
     @classmethod
     def whole(cls, classes: int) -> Self:
@@ -40,10 +38,8 @@ class Grouping:
     @classmethod
     def binary(cls, contests: Sequence[Sides], classes: int) -> Self:
         """Groups 2 i and 2 i + 1 are the two sides of contest i."""
-        membership = torch.zeros(2 * len(contests), classes, dtype=torch.bool, device="cpu")
-        for row, side in zip(membership, itertools.chain(*contests), strict=True):
-            row[list(side)] = True
-        return cls(membership, torch.arange(len(membership), device="cpu") // 2)
+        membership = membership_table(list(itertools.chain(*contests)), classes)
+        return cls(membership, torch.arange(len(membership)) // 2)
 
     def __len__(self) -> int:
         return len(self.contest)
@@ -54,3 +50,11 @@ class Grouping:
         members = contests[self.contest[groups]]
         rivals = members[members != groups[:, None]].view(len(groups), -1)
         return torch.cat([groups[:, None], rivals], dim=1)
+
+
+def membership_table(members: Sequence[Sequence[int]], classes: int) -> Tensor:
+    """(groups, classes), bool, from each group's classes."""
+    groups = [group for group, own in enumerate(members) for _ in own]
+    table = torch.zeros(len(members), classes, dtype=torch.bool)
+    table[groups, list(itertools.chain(*members))] = True
+    return table

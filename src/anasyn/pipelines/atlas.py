@@ -3,12 +3,13 @@
 import copy
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from anasyn.generators.chart_likelihoods import ChartLikelihood, make_chart_likelihood
@@ -70,7 +71,12 @@ class AtlasPipeline(Pipeline, Generic[AnyLens]):
             for dtype in (torch.float32, torch.float64)
         }
         self.proofs = Prover(lens, charts, self.blueprint.shape.pixels, self.likelihood.floor)
-        self.screen = Screen(charts) if Screen.helps(charts) else None
+        vars(self).pop("screen", None)
+
+    @cached_property
+    def screen(self) -> Screen | None:
+        exact, quick = (self.solved[dtype].charts for dtype in (torch.float64, torch.float32))
+        return Screen(exact, quick) if Screen.helps(exact) else None
 
     def forward(self, images: Tensor) -> Energies:
         searches = torch.full((len(images),), len(self.blueprint.classes))
@@ -80,9 +86,7 @@ class AtlasPipeline(Pipeline, Generic[AnyLens]):
         points, errors = quick.lens.with_errors(images)
         scores = quick.charts.class_scores(points)
         energies = self.likelihood.energies(scores, images, points, quick.lens)
-        margins = scores.detach().topk(2, largest=False).values.diff()[:, 0]
-        trusted = margins > self.proofs.float32_doubt(points.detach().norm(dim=1), errors)
-        if len(close := (~trusted).nonzero()[:, 0]):
+        if len(close := _close_calls(scores, self._doubts(points, errors))):
             energies = energies.index_copy(0, close, exact(images[close]).float())
         return Energies(energies, searches)
 
@@ -91,17 +95,14 @@ class AtlasPipeline(Pipeline, Generic[AnyLens]):
             return super().answers(images)
         quick = self.solved[torch.float32]
         points, errors = quick.lens.with_errors(images)
-        # A call to NumPy costs a fifth of one to torch, and for one image calls are all the cost.
-        lengths = torch.linalg.vector_norm(points, dim=1).numpy()
-        doubts = self.proofs.float32_doubt(lengths, errors.numpy())
-        if self.screen and len(points) >= self.screen.MIN_POINTS:
-            scores = self.screen.class_scores(points, torch.from_numpy(doubts)).numpy()
+        doubts = self._doubts(points, errors)
+        if len(points) >= Screen.MIN_POINTS and self.screen:
+            scores = self.screen.class_scores(points, torch.from_numpy(doubts))
         else:
-            scores = quick.charts.class_scores(points).numpy()
-        answers, best = torch.from_numpy(scores.argmin(1)), np.partition(scores, 1)
-        if (close := ~(best[:, 1] - best[:, 0] > doubts)).any():
-            rows = torch.from_numpy(close)
-            answers[rows] = self.solved[torch.float64](images[rows]).float().argmin(1)
+            scores = quick.charts.class_scores(points)
+        answers = torch.from_numpy(scores.numpy().argmin(1))
+        if len(close := _close_calls(scores, doubts)):
+            answers[close] = self.solved[torch.float64](images[close]).float().argmin(1)
         return answers
 
     def evidence(self, images: Tensor, count: int) -> Evidence:
@@ -143,6 +144,11 @@ class AtlasPipeline(Pipeline, Generic[AnyLens]):
 
     def _tries_float32(self, images: Tensor) -> bool:
         return self.tries_float32 and _float32_is_ieee(images.device)
+
+    def _doubts(self, points: Tensor, errors: Tensor) -> NDArray[np.float32]:
+        """In NumPy, whose calls cost a fifth of torch's. For one image, calls are all the cost."""
+        lengths = torch.linalg.vector_norm(points.detach(), dim=1).numpy()
+        return self.proofs.float32_doubt(lengths, errors.detach().numpy())
 
     def _chart_pictures(self, charts: Tensor) -> Tensor:
         raise NotImplementedError
@@ -225,6 +231,12 @@ class TrainedLensAtlas(AtlasPipeline[TrainedLens]):
 
         grain = max(2, self.blueprint.spec(LensSpec).stride)
         return descend_in_pixels(loss, images, lengths, cost, grain)
+
+
+def _close_calls(scores: Tensor, doubts: NDArray[np.float32]) -> Tensor:
+    """The rows whose margins float32 could have got wrong. A margin that is no number is one."""
+    best = np.partition(scores.detach().numpy(), 1)
+    return torch.from_numpy(np.flatnonzero(~(best[:, 1] - best[:, 0] > doubts)))
 
 
 def _float32_is_ieee(device: torch.device) -> bool:

@@ -191,8 +191,7 @@ class SearchingPipeline(Pipeline):
         return list(zip(sides[::2], sides[1::2], strict=True))
 
     def _members(self, group: int) -> list[Any]:
-        members = self.decision.grouping.membership[group].numpy()
-        return list(self.blueprint.classes[members].tolist())
+        return list(self.blueprint.classes[sorted(self.decision.members[group])].tolist())
 
     @torch.no_grad()
     def _pictures(self, images: Tensor, targets: Tensor, found: Found, weights: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ MAX_NAMES, MAX_COPIES, MAX_SUSPECTS = 12, 10, 50
 
 
 def as_table(rows: Sequence[Mapping[str, str]]) -> str:
-    """Aligned by hand: rich would take a minute over 100,000 rows."""
+    """Aligned by hand, since rich takes seconds over a row for each of many classes."""
     lines = [[*map(printable, cells)] for cells in (rows[0], *(row.values() for row in rows))]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     return "\n".join(aligned(line, widths) for line in lines)

@@ -24,8 +24,8 @@ class Screen:
     MIN_CLASS_ROWS, MIN_POINTS = 200, 100
     """With less work for each class, one product for all is quicker than a product for each."""
 
-    def __init__(self, charts: Solved) -> None:
-        """From charts in float64. It works in float32, with errors no larger than theirs."""
+    def __init__(self, charts: Solved, quick: Solved) -> None:
+        """From the same charts in float64 and in float32. Its errors are those of the second."""
         centres, frames = charts.centres, charts.frames
         middle, spread = centres.mean(0), centres.T.cov(correction=0)
         away = (centres - middle)[:, None]  # (charts, 1, dimensions)
@@ -38,7 +38,7 @@ class Screen:
         lower = torch.linalg.cholesky(across @ rows.mT + ridge)
         bounding = torch.linalg.solve_triangular(lower, across, upper=False)
         self.bounds = Solved.of(centres, bounding, charts.offsets, charts.each).to(torch.float32)
-        self.classes = charts.to(torch.float32).by_class()
+        self.classes = quick.by_class()
 
     @classmethod
     def helps(cls, charts: Solved) -> bool:

@@ -37,9 +37,11 @@ class DiscriminativeLoss:
         self.searcher, self.generator = searcher, searcher.generator
         self.spec, self.grouping, self.threat = spec, grouping, training_threat(spec)
 
-    def __call__(self, images: Tensor, owners: Tensor, features: Tensor, error: Tensor) -> Tensor:
-        """In units of energy, for flat images, their groups and the encoder's features of them."""
-        targets, temperature = self.generator.likelihood.targets(images), self.TEMPERATURE * error
+    def __call__(
+        self, images: Tensor, targets: Tensor, features: Tensor, owners: Tensor, error: Tensor
+    ) -> Tensor:
+        """In units of energy. `features` are the encoder's, and `owners` the images' groups."""
+        temperature = self.TEMPERATURE * error
         contenders = self.grouping.contenders(owners.cpu()).to(images.device)
         if self.searcher.nominates:
             hard, pairs, states = self._by_encoder(targets, contenders, features)

@@ -69,9 +69,9 @@ class RadiusObjective(ChartObjective):
 
     def __call__(self, progress: float, rng: torch.Generator) -> Iterator[Tensor]:
         for update in itertools.count():
-            groups, tiles, _ = self.sampler.draw(rng)
+            _, tiles, owners = self.sampler.draw(rng)
             images = varied(tiles.flatten(0, 1), self.spec, rng, whole_pixels=self.lens.averages)
-            class_ids = groups.repeat_interleave(tiles.shape[1]).to(images.device)
+            class_ids = owners.flatten().to(images.device)
             ramp = min(1.0, (progress + update / self.spec.updates) / self.RAMP)
             strangers = self._strangers(images, rng)
             charts = self.atlas.charts.solve(torch.float32)

@@ -62,13 +62,14 @@ class AutoencoderObjective:
             if discriminative:
                 generator.eval()
                 owners, features = groups.repeat_interleave(tiles.shape[1]), features.flatten(0, 1)
-                error = error + discriminative(images, owners, features, error.detach())
+                seen = images, targets.flatten(0, 1), features
+                error = error + discriminative(*seen, owners, error.detach())
             yield loss + error / generator.prior_weight
 
     def answers(self, images: Tensor) -> Tensor:
         """Under the short search of training."""
         self.pipeline.eval().prepare(self.search_spec)
-        return self.pipeline.forward(images).values.argmin(1)
+        return self.pipeline.answers(images)
 
     def _generative(
         self, targets: Tensor, features: Tensor, groups: Tensor, rng: torch.Generator

@@ -123,12 +123,9 @@ def _prior_weight(config: Autoencoders, run: Run) -> float:
     if config.likelihood != "pixels":
         return FREE_GAIN_PRIOR
     weight = max(class_distance(*run.train), 0.01) ** 2 / NATS_BETWEEN_CLASSES
-    factors = {
-        BINARY_PRIOR: config.binary,
-        WARPED_PRIOR: config.warp,
-        SMOOTHED_PRIOR: config.smoothing,
-    }
-    return rounded(weight * math.prod(factor for factor, holds in factors.items() if holds))
+    weight *= BINARY_PRIOR if config.binary else 1
+    weight *= WARPED_PRIOR if config.warp else 1
+    return rounded(weight * (SMOOTHED_PRIOR if config.smoothing else 1))
 
 
 def _layout(

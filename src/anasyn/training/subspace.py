@@ -104,9 +104,9 @@ class CertificateObjective(ChartObjective):
 
     def __call__(self, progress: float, rng: torch.Generator) -> Iterator[Tensor]:
         while True:
-            groups, tiles, _ = self.sampler.draw(rng)
+            _, tiles, class_ids = self.sampler.draw(rng)
             images = augment(tiles.flatten(0, 1), self.spec.augment, rng).flatten(1)
-            yield self._loss(images, groups.repeat_interleave(tiles.shape[1]).to(images.device))
+            yield self._loss(images, class_ids.flatten().to(images.device))
 
     def _loss(self, images: Tensor, class_ids: Tensor) -> Tensor:
         solved, points = self.atlas.charts.solve(torch.float32), self.atlas.lens(images)
