@@ -25,23 +25,27 @@ class DiscriminativeLoss:
     Weights and temperature are shares of the batch's mean redrawing error, and so fit any data.
     """
 
-    CLEAN_WEIGHT, ATTACK_WEIGHT = 0.6, 2.0
+    CLEAN_WEIGHT, ATTACK_WEIGHT = 0.6, 4.0
     """The bounded loss on adversarial examples has the smaller slope."""
-    TEMPERATURE = 0.1
-    """A margin of a few of these no longer counts."""
+    TEMPERATURE, ATTACKED_TEMPERATURE = 0.1, 0.05
+    """A margin of a few of these no longer counts. Under attack, most margins are small."""
     HARD_SHARE = 0.4
-    """The share of a batch, that with the smallest rough margins, which is searched. It must reach
-    past the images that the attack always breaks, to those that training can still save."""
+    """The least share of a batch, that with the smallest rough margins, which is searched."""
+    REACH = 2.0
+    """Times the share that the last attack broke. The search must reach past the images that are
+    always broken, to those that training can still save."""
 
     def __init__(self, searcher: Searcher, spec: TrainingSpec, grouping: Grouping) -> None:
         self.searcher, self.generator = searcher, searcher.generator
         self.spec, self.grouping, self.threat = spec, grouping, training_threat(spec)
+        self.temperature = self.ATTACKED_TEMPERATURE if self.threat else self.TEMPERATURE
+        self.share = self.HARD_SHARE
 
     def __call__(
         self, images: Tensor, targets: Tensor, features: Tensor, owners: Tensor, error: Tensor
     ) -> Tensor:
         """In units of energy. `features` are the encoder's, and `owners` the images' groups."""
-        temperature = self.TEMPERATURE * error
+        temperature = self.temperature * error
         contenders = self.grouping.contenders(owners.cpu()).to(images.device)
         if self.searcher.nominates:
             hard, pairs, states = self._by_encoder(targets, contenders, features)
@@ -54,7 +58,9 @@ class DiscriminativeLoss:
             # A bounded loss: many of these examples are lost for good, and chasing them costs more
             # robustness on the rest than it gains.
             lost = torch.sigmoid(-self._margins(targets, pairs, states, temperature))
-            loss = loss + self.ATTACK_WEIGHT * lost.mean()
+            lost = lost.sum() / len(images)
+            self.share = min(1.0, max(self.HARD_SHARE, self.REACH * float(lost.detach())))
+            loss = loss + self.ATTACK_WEIGHT * lost
         return error * loss
 
     def _hardest(self, energies: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,7 +70,7 @@ class DiscriminativeLoss:
         count = min(self.spec.rivals, energies.shape[1] - 1)
         nearest, places = energies[:, 1:].topk(count, largest=False)
         margins = nearest[:, 0] - energies[:, 0]
-        hard = margins.topk(math.ceil(self.HARD_SHARE * len(margins)), largest=False).indices
+        hard = margins.topk(math.ceil(self.share * len(margins)), largest=False).indices
         return hard[:, None], F.pad(places[hard] + 1, (1, 0))
 
     @torch.no_grad()

@@ -27,8 +27,11 @@ BINARY_PRIOR = 2.5
 """Thresholded images redraw worse. A heavier prior keeps the drawings' edges soft."""
 WARPED_PRIOR, SMOOTHED_PRIOR = 1 / 5, 1 / 3
 """A warp, and smoothing, each take away most of the error between two plain images."""
-FREE_GAIN_PRIOR = 0.6
-"""Targets of a standard contrast have one scale, whatever the data."""
+FREE_GAIN_PRIOR = 1.5
+"""Targets of a standard contrast have one scale, whatever the data. Under a lighter prior, a rival
+can reach an image with an unlikely latent, and the answer depends on how long it is searched."""
+PHOTO_LATENT = 2
+"""A photograph of a thing varies in about twice as many ways as a drawing of it."""
 MIN_WARPED_SIDE = 16
 """Resampling would blur a smaller image more than a warp could gain."""
 UNION_FACTOR = 1.6
@@ -64,6 +67,7 @@ def with_likelihood_and_latent(config: Autoencoders, run: Run, *, extra: int = 0
         config = fill(config, smoothing=best_smoothing(run.train) if smooths else 0.0)
     filled = within(4, round(2 + 0.9 * math.log(run.images_per_class)), 12)  # 10 for MNIST
     own = max(2, filled - 2) if config.warp else filled
+    own *= 1 if likelihood == "pixels" else PHOTO_LATENT
     return fill(config, latent_size=(config.warp or 0) + own + extra)
 
 
