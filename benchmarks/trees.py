@@ -1,4 +1,4 @@
-"""The thesis's three trees beside a flat model, on any set of digits, at our own settings."""
+"""Trees beside a flat model, on any set of digits, at our own settings."""
 
 import math
 from statistics import fmean
@@ -7,22 +7,18 @@ from typing import Any
 import cyclopts
 import numpy as np
 
-from anasyn import EABS, Tree
+from anasyn import EABS, Evaluation, Tree
 from anasyn.api.splitting import Splitting, find_splits
+from anasyn.configs import Config
 from anasyn.grouping.trees import list_nodes, read_tree
 from anasyn.report.figures import save_figure
 from anasyn.report.trees import draw_node_accuracies, draw_splits
-from benchmarks.common import (
-    PICTURES,
-    accuracy,
-    attacked,
-    budget,
-    evaluate,
-    load_data,
-    trained,
-)
+from benchmarks.common import PICTURES, accuracy, budget, evaluate, load_data, trained
 from benchmarks.tables import Table, percent
 
+app = cyclopts.App()
+
+COLUMNS = "training (minutes)", "accuracy", "minus flat", "searches", "ms per image"
 MANUAL = [[[1, 7], [[4, 9], 2]], [[0, 6], [[3, 5], 8]]]
 """Straight strokes against loops and curves. The thesis's own manual tree is not in its text."""
 
@@ -52,49 +48,47 @@ def add_depths(title: str, found: Splitting, splits: dict[str, Any]) -> None:
         table.add(depth, *(f"{m:.3f}" for m in means), sample=sample, budget="the embedding's own")
 
 
-def main(
-    data: str = "mnist",
-    *,
-    updates: int | None = None,
-    images: int | None = None,
-    attack: str = "l2:1.5",
-    limit: int = 1000,
-) -> None:
-    """Accuracy is on `images` test images (by default all), and `limit` of them are attacked."""
+def add_models(
+    table: Table, configs: dict[str, Config], data: str, *key: str
+) -> dict[str, Evaluation]:
+    """Each model is set against the first, on the same images."""
     train, test, _ = load_data(data)
-    found = find_splits(train, Tree(), seed=0, device="cpu")
-    save_figure(draw_splits(found), PICTURES / f"{data}-splits.png")
-    splits = {"naive": "naive", "manual": MANUAL, "greedy": found.tree}
-    configs = {name: Tree(splits=tree, updates=updates) for name, tree in splits.items()}
-    columns = (
-        "training (s)",
-        "accuracy",
-        "minus naive",
-        "searches",
-        "ms per image",
-        attack,
-        "flagged",
-    )
-    table = Table(f"trees-{data}", "model", *columns)
-    naive = None
-    for name, config in (configs | {"flat": EABS(updates=updates, shortlist="all")}).items():
+    results: dict[str, Evaluation] = {}
+    for name, config in configs.items():
         model, taken = trained(train, config)
-        clean = evaluate(model, test, limit=images)
-        right = clean.predictions == clean.labels
-        naive = right if naive is None else naive
-        if clean.nodes:
-            save_figure(draw_node_accuracies(clean.nodes), PICTURES / f"{data}-{name}.png")
-        robust, _, flagged = attacked(model, test, attack, limit)
+        results[name] = clean = evaluate(model, test)
+        first, *others = (some.predictions == some.labels for some in results.values())
+        gain = percent(*paired_difference(others[-1], first), digits=2) if others else None
         table.add(
-            *(name, taken, accuracy(clean, 2)),
-            None if name == "naive" else percent(*paired_difference(right, naive), digits=2),
-            *(clean.searches_per_image, 1000 / clean.images_per_second, robust, flagged),
-            sample=f"{len(right):,} test images, {limit:,} attacked",
+            *(*key, name, taken / 60, accuracy(clean, 2), gain),
+            *(clean.searches_per_image, 1000 / clean.images_per_second),
+            sample=f"{len(test):,} test images",
             budget=budget(model),
         )
+    return results
 
-    add_depths(f"trees-{data}-depths", found, splits)
+
+@app.command
+def defaults(*data: str) -> None:
+    """The flat model and the greedy tree, each as `train` would make it."""
+    table = Table("trees", "data", "model", *COLUMNS, keys=2)
+    for name in data:
+        add_models(table, {"flat": EABS(), "greedy": Tree()}, name, name)
+
+
+@app.command
+def splits(data: str = "mnist", updates: int = 1000) -> None:
+    """The thesis's three trees beside a flat model, in equal short runs."""
+    found = find_splits(load_data(data).train, Tree(), seed=0, device="cpu")
+    save_figure(draw_splits(found), PICTURES / f"{data}-splits.png")
+    trees = {"naive": "naive", "manual": MANUAL, "greedy": found.tree}
+    configs: dict[str, Config] = {"flat": EABS(updates=updates, shortlist="all")}
+    configs |= {name: Tree(splits=tree, updates=updates) for name, tree in trees.items()}
+    results = add_models(Table(f"trees-{data}", "model", *COLUMNS), configs, data)
+    for name in trees:
+        save_figure(draw_node_accuracies(results[name].nodes), PICTURES / f"{data}-{name}.png")
+    add_depths(f"trees-{data}-depths", found, trees)
 
 
 if __name__ == "__main__":
-    cyclopts.run(main)
+    app()

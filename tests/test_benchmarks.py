@@ -54,7 +54,8 @@ TINY = [
     "splitting",
     "thesis --updates 1 --images 1",
     "trade_off",
-    "trees --images 4 --limit 1",
+    "trees defaults toy",
+    "trees splits",
 ]
 
 
