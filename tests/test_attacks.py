@@ -211,6 +211,21 @@ def test_an_attack_on_the_search_misleads_it(name, attack):
     assert {ATTACKS[number] for number in verifier.findings.broken_by} == {attack}
 
 
+def test_an_attack_on_the_starts_pushes_the_true_class_off_the_list():
+    model = trained("eabs")
+    pipeline, decision = model.pipeline, model.pipeline.decision
+    victim, x = ClassifierVictim(model, 8), torch.from_numpy(IMAGES).flatten(1)
+    class_ids = torch.arange(8) % 4
+    verifier = Verifier(victim, Threat("l2", 6), x, class_ids, list(range(8)))
+    room = pipeline.search_attack_losses()["start pgd"]
+    margin = victim.batched(room, class_ids, (class_ids + 1) % 4)
+    _, points = fixed_radius(verifier, "start pgd", torch.arange(8), margin, x, 20)
+    for images, is_listed in ((x, True), (points, False)):
+        searched = decision.search(pipeline.searcher, images).searched[range(8), class_ids]
+        assert ((margin(images)[0] > 0) == is_listed).all()
+        assert (searched == is_listed).all()
+
+
 def test_a_margin_is_won_only_by_a_rival_that_is_on_the_shortlist():
     model = trained("eabs").with_search(shortlist=1, bank=2)
     images, _ = shapes(25, seed=2)

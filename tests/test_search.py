@@ -213,6 +213,17 @@ def test_the_automatic_shortlist_searches_more_where_there_is_doubt():
     assert (model.predict(blends) == model.with_search(shortlist="all").predict(blends)).all()
 
 
+def test_the_encoders_starts_cut_the_shortlist_and_never_lengthen_it():
+    model, (images, _) = trained("eabs").with_search(bank=2), shapes(10, seed=3)
+    blends = 0.65 * images + 0.35 * np.roll(images, 1, axis=0)
+    cut, loose, plain = (
+        changed(model, start_factor=factor).classify(blends) for factor in (1.1, 100, None)
+    )
+    assert (loose.searches == plain.searches).all()
+    assert cut.searches.sum() < plain.searches.sum()
+    assert (model.predict(blends) == plain.labels).all()
+
+
 def test_the_encoder_repairs_the_ranking_of_a_poor_bank(monkeypatch):
     model, (images, _) = trained("eabs").with_search(bank=1, steps=0), shapes(10, seed=3)
     blends = 0.53 * images + 0.47 * np.roll(images, 1, axis=0)

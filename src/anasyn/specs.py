@@ -134,6 +134,8 @@ class SearchSpec:
     shortlist_factor: Annotated[float, Field(gt=1)] = 1.45
     """The automatic shortlist takes the classes within this factor of the bank's best energy. An
     image near a boundary has its rivals that close, so the work goes where the doubt is."""
+    start_factor: Annotated[float, Field(gt=1)] | None = None
+    """If set, even a short list gets the encoder's starts, and is then cut by this factor."""
     max_shortlist: PositiveInt = 24
     """Bounds the cost of an image that every class redraws about equally badly."""
     nominees: PositiveInt = 8

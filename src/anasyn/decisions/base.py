@@ -135,12 +135,12 @@ class Shortlisting(Decision):
     def margin(
         self, searcher: Searcher, targets: Tensor, class_ids: Tensor, rivals: Tensor, unrolled: bool
     ) -> tuple[Tensor, Found]:
-        """A rival must also get on to the shortlist, so the margin is the larger of two hurdles."""
+        """A rival must also get on to the shortlist, so the margin is its highest hurdle."""
         margins, found = super().margin(searcher, targets, class_ids, rivals, unrolled)
         if not self.drops_classes:
             return margins, found
-        hurdles = torch.stack([margins, self._excess(searcher, targets, rivals)])
-        # Where the two are within a nat or so, the gradient serves both.
+        hurdles = torch.stack([margins, *self._hurdles(searcher, targets, class_ids, rivals)])
+        # Where two are within a nat or so, the gradient serves both.
         blend = (hurdles.detach() / self.nat).softmax(0)
         return hurdles.detach().amax(0) + (blend * (hurdles - hurdles.detach())).sum(0), found
 
@@ -150,6 +150,11 @@ class Shortlisting(Decision):
 
         losses = super().search_attack_losses(searcher)
         return losses | {"shortlist pgd": room} if self.drops_classes else losses
+
+    def _hurdles(
+        self, searcher: Searcher, targets: Tensor, class_ids: Tensor, rivals: Tensor
+    ) -> list[Tensor]:
+        return [self._excess(searcher, targets, rivals)]
 
     def _excess(self, searcher: Searcher, targets: Tensor, class_ids: Tensor) -> Tensor:
         """By how much each class's bank energy is too high for the shortlist."""

@@ -34,6 +34,7 @@ ATTACKS = (
     "shortlist pgd",
     "encoder pgd",
     "beam pgd",
+    "start pgd",
 )
 # A gradient averaged over noise is not the model's own: it is transferred from a smoothed copy.
 GRADIENT_FREE = {

@@ -57,6 +57,7 @@ class Searcher(nn.Module):
         super().__init__()
         vars(self)["generator"] = generator  # not as a submodule: the pipeline owns its weights
         self.spec, self.bank = spec, Bank(generator, spec)
+        self.state_size = generator.latent_size * (1 + spec.variances)
         self.draws = len(generator.noise) if spec.variances else 1
         """Drawings for each energy."""
         self.nominates = spec.encoder and generator.spec.selector_size > 0
@@ -87,8 +88,7 @@ class Searcher(nn.Module):
     def nothing_found(self, targets: Tensor) -> Found:
         """The states are left unset: a large tree would spend its time clearing them."""
         energies = targets.new_zeros(len(targets), self.generator.groups)
-        size = self.generator.latent_size * (1 + self.spec.variances)
-        return Found.unsearched(energies, targets.new_empty(*energies.shape, size))
+        return Found.unsearched(energies, targets.new_empty(*energies.shape, self.state_size))
 
     def starts(self, targets: Tensor, pairs: Pairs) -> Tensor:
         """The bank's best entry for only these pairs."""
@@ -121,7 +121,7 @@ class Searcher(nn.Module):
                 kept = bucketed(tiles, 2, tile.device)
                 groups, tile = groups[kept], tile[kept][:, bucketed(rows, 8, tile.device)]
             members = pairs.images[tile]
-            guesses = guess(members, groups)[..., : starts.shape[1]] if guess else None
+            guesses = guess(members, groups)[..., : self.state_size] if guess else None
             inputs = targets[members], groups, starts[tile], guesses
             if not compiled:
                 return self._descend_tiles(*inputs, warm_steps)
@@ -134,17 +134,22 @@ class Searcher(nn.Module):
             energies, _ = self.score(targets, pairs, states)
         return energies, states
 
-    def try_encoder(self, targets: Tensor, pairs: Pairs, found: Found) -> None:
-        """Put the encoder's start in `found` for those of these pairs where it beats the bank's."""
+    def guesses(self, targets: Tensor, pairs: Pairs) -> tuple[Tensor, Tensor]:
+        """The energy of the encoder's start for each pair, and that start."""
         guess = self.generator.encoder_starts(targets)
         assert guess
 
         def evaluate(groups: Tensor, tile: Tensor) -> tuple[Tensor, Tensor]:
-            states = guess(members := pairs.images[tile], groups)[..., : found.states.shape[2]]
+            states = guess(members := pairs.images[tile], groups)[..., : self.state_size]
             return self._energy(targets[members], groups)(states).energies, states
 
         with full_precision(targets):
             energies, states = map_tiles(evaluate, pairs.groups, self._rows(targets))
+        return energies, states
+
+    def try_encoder(self, targets: Tensor, pairs: Pairs, found: Found) -> None:
+        """Put the encoder's start in `found` for those of these pairs where it beats the bank's."""
+        energies, states = self.guesses(*pairs.among(targets))
         better = energies < found.energies[pairs]
         kept = pairs.only(better)
         found.energies[kept], found.states[kept] = energies[better], states[better]

@@ -35,6 +35,11 @@ class Pairs(NamedTuple):
     def only(self, kept: Tensor) -> "Pairs":
         return Pairs(self.images[kept], self.groups[kept])
 
+    def among(self, images: Tensor) -> tuple[Tensor, "Pairs"]:
+        """Only the images that these pairs name, so that no other is encoded, and their pairs."""
+        rows, places = self.images.unique(return_inverse=True)
+        return images[rows], Pairs(places, self.groups)
+
 
 def chunk_rows(pixels: int, device: torch.device) -> int:
     """How many drawings of this size to make at once."""

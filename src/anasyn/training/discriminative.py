@@ -93,7 +93,7 @@ class DiscriminativeLoss:
         chosen = self._hardest(-scores)
         hard, pairs = chosen[0][:, 0], Pairs.of(contenders[chosen])
         starts = self.generator.start(features[hard][pairs.images, None], pairs.groups)
-        starts = starts[:, 0, : self.generator.latent_size * (1 + spec.variances)]
+        starts = starts[:, 0, : self.searcher.state_size]
         _, states = self.searcher.descend(targets[hard], pairs, starts, warm_steps=spec.steps)
         return hard, pairs, states
 

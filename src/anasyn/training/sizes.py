@@ -50,6 +50,9 @@ MAX_UPDATES, MAX_DISCRIMINATIVE_UPDATES = 20_000, 16_000
 """Either takes under an hour on one core."""
 SMOOTHED_SHORTLIST = 2.5
 """The shortlist's factor under smoothing, where a descent takes away most of its start's error."""
+START_FACTOR = 1.7
+"""At the shortlist's own factor, an attack on the encoder can push the true class off the list. It
+is for plain pixels: under the other likelihoods, few classes fall so far behind."""
 
 
 def with_likelihood_and_latent(config: Autoencoders, run: Run, *, extra: int = 0) -> Autoencoders:
@@ -112,6 +115,8 @@ def sized(
     layout |= {"bank_growth": growth, "graded_latents": config.decoder == "trunk"}
     if config.smoothing:
         layout["shortlist_factor"] = SMOOTHED_SHORTLIST
+    elif config.likelihood == "pixels" and not config.binary:
+        layout["start_factor"] = START_FACTOR
     blueprint = Blueprint(config, {}, run.classes, run.shape)
     return blueprint.recording(NetworkSpec, SearchSpec, **layout)
 
