@@ -1,5 +1,6 @@
 """Colour photographs: every method beside two CNNs, the designs, the search, and a small set."""
 
+import math
 import tempfile
 from fractions import Fraction
 from pathlib import Path
@@ -55,7 +56,7 @@ def table(
     """
     train, test, _ = load_data(data)
     columns = "training (s)", "accuracy", "ms per image", "attacked", "robust", "proved", "flagged"
-    results = Table(data, "model", "threat", *columns, keys=2)
+    results = Table(f"{data}-threats", "model", "threat", *columns, keys=2)
     given = {"lens": lens, "radius": radius, "attack_radius": attack_radius}
     aim = {name: value for name, value in given.items() if value}
     flags, aim = as_flags(aim), aim | ({"radius": float(Fraction(radius))} if radius else {})
@@ -101,24 +102,26 @@ def designs(data: str = "svhn-resplit", updates: int = 400) -> None:
 
 
 @app.command
-def coverage(data: str = "svhn-resplit", updates: int = 400, images: int = 300) -> None:
+def coverage(
+    data: str = "svhn-resplit", updates: int = 400, images: int = 300, bank: int = 1000
+) -> None:
     """Thesis 4.1's worry. A search misses if a far larger one ends over one nat lower."""
     train, held = validation(data)
     held = held[torch.randperm(len(held), generator=torch.Generator().manual_seed(0))[:images]]
     own = np.arange(len(held)), np.searchsorted(np.unique(train.labels), held.labels)
-    banks = (10, 100, 1000)
-    names = [*(f"bank {n:,}" for n in banks), "1,000 and the encoder"]
+    banks = (math.ceil(bank / 100), math.ceil(bank / 10), bank)
+    names = [*(f"bank {n:,}" for n in banks), f"{bank:,} and the encoder"]
     table = Table(
         "coverage", "latent size", *(f"{kind}{n}" for n in names for kind in ("", "missed: "))
     )
     for size in (8, 15, 32):
         config = EABS(
-            likelihood="photo", updates=updates, discriminative=False, bank=300, latent_size=size
+            likelihood="photo", updates=updates, discriminative=False, bank=bank, latent_size=size
         )
         model = trained(train, config)[0].with_search(shortlist="all")
         searches = [{"bank": n, "encoder": False} for n in banks] + [{"bank": banks[-1]}]
         results = [model.with_search(**search).classify(held.images) for search in searches]
-        largest = model.with_search(bank=5000, steps=20).classify(held.images)
+        largest = model.with_search(bank=5 * bank, steps=20).classify(held.images)
         lowest = np.min([result.energies[own] for result in (largest, *results)], axis=0)
         missed = [(r.energies[own] > lowest + model.config.prior_weight).mean() for r in results]
         right = [(result.labels == held.labels).mean() for result in results]

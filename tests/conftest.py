@@ -1,4 +1,5 @@
 import functools
+import gc
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,10 @@ from PIL import Image
 import anasyn
 from anasyn import ABS, EABS, Atlas, Code, Latent, Tree
 from anasyn.cli.app import main
+from anasyn.robustness.presets import PRESETS
+
+# Torch keeps a million objects alive, and the collector would spend a tenth of the run on them.
+gc.set_threshold(50_000)
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -100,6 +105,13 @@ def changed(model, **constants):
 def model(request):
     """Every method in turn."""
     return trained(request.param)
+
+
+@pytest.fixture
+def brief_attacks(monkeypatch):
+    """For tests of what is done with an attack's result, and not of its strength."""
+    brief = replace(PRESETS["quick"], steps=6, rivals=2, restarts=0, queries=4)
+    monkeypatch.setitem(PRESETS, "quick", brief)
 
 
 @pytest.fixture

@@ -112,7 +112,7 @@ def test_masked_gradients_are_flagged_and_partly_defeated(mask, attack):
     assert result.robust_accuracy < 0.5
 
 
-def test_a_search_that_is_too_small_is_flagged():
+def test_a_search_that_is_too_small_is_flagged(brief_attacks):
     model = trained("eabs").with_search(bank=1, steps=0, encoder=False)
     images, _ = shapes(50, seed=2)
     blends = (images + np.roll(images, 1, axis=0)) / 2

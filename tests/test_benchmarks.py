@@ -1,12 +1,16 @@
 """Every benchmark runs, at a tiny size, and the manual's tables are those of the results."""
 
 import importlib
+import io
 import json
+import re
 import runpy
 import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,14 +18,15 @@ from conftest import ROOT, shapes
 
 import anasyn
 from anasyn.robustness.presets import PRESETS
-from anasyn.training import autoencoders, calibration, lens, loop, sizes, subspace, trials
+from anasyn.search.searcher import Searcher
+from anasyn.training import atlas, autoencoders, calibration, lens, loop, sizes, subspace
 from benchmarks import common, plain_abs, tables
 from benchmarks.commands import COMMANDS
 
 TINY = [
     "ablations no-kl --images 4 --limit 2",
     "against_apgd --model eabs --limit 2 --radius 13",
-    "colour coverage --images 2",
+    "colour coverage --images 2 --bank 10",
     "colour designs",
     "colour engineer atlas cnn --classes 3 --each 4 --minutes 0.001",
     "colour table svhn-resplit atlas adversarial-cnn --limit 2 --minutes 0.001",
@@ -65,6 +70,16 @@ def name_of(command):
     return module, *words[:has_parts]
 
 
+def trains_here(*arguments, process=common.process, **options):
+    """A script that trains runs in this process, where training is cut short."""
+    flag, script, *rest = map(str, arguments)
+    if flag != "-c" or not re.search(r"anasyn\.(fit|check)\(", script):
+        return process(*arguments, **options)
+    with mock.patch("sys.argv", [flag, *rest]), redirect_stdout(io.StringIO()) as output:
+        exec(script, {})
+    return 1.0, 1.0, output.getvalue().encode()
+
+
 @pytest.fixture(scope="module")
 def workplace(tmp_path_factory):
     """Ten classes of 28x28 images stand in for every data set, and training is cut short."""
@@ -102,8 +117,10 @@ def workplace(tmp_path_factory):
                 for m in (autoencoders, lens, subspace)
             ),
             (calibration, "ENOUGH_HELD_OUT", 0),
-            (trials, "MIN_JUDGED", 1),
+            (atlas, "choose_lens", lambda config, _: replace(config, lens="subspace")),
+            (Searcher, "CURVATURE_SAMPLES", 1),
             (common, "BRIEF", brief),
+            (common, "process", trains_here),
             (common, "MIN_SECONDS", 0),
             (sizes, "BANK_BUDGET", 100),
             (sizes, "WARPED_BANK", 1),

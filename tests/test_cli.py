@@ -62,7 +62,7 @@ def test_names_stay_text(run, folder):
         assert [row["file"] for row in csv.DictReader(file)] == ["'=SUM(1).png", *names[1:]]
 
 
-def test_evaluate(run, folder):
+def test_evaluate(run, folder, brief_attacks):
     command = ("evaluate", "model", "shapes.npz", "--limit", 8, "--attack", "linf:8/255")
     command += ("--shortlist", "all", "--steps", 1)
     summary = json.loads(run(*command, "--attack", "l2:3", "--json", "--out", "audit")[1])
@@ -77,7 +77,7 @@ def test_evaluate(run, folder):
     assert "robust accuracy: 100.00% of 8 images (95% interval 67.56% to" in run(*command)[1]
 
 
-def test_compare(run, folder, monkeypatch):
+def test_compare(run, folder, brief_attacks, monkeypatch):
     monkeypatch.setattr(comparison, "config_type", lambda name: lambda: METHODS[name])
     command = (
         "compare",

@@ -15,9 +15,10 @@ WORKER = """
 import os, signal, sys
 from anasyn.cli.app import main
 from anasyn.pipelines.base import Pipeline
-from anasyn.robustness import campaign
+from anasyn.robustness import campaign, presets
 from anasyn.training import checkpoints
 campaign.BLOCK, Pipeline.values_at_once, checkpoints.SECONDS_BETWEEN_SAVES = 3, 240, 0
+presets.PRESETS["quick"] = presets.Preset(3, 2, 1, 3, 5, False)
 rank = os.environ.get("RANK", "0")
 os.fsync = lambda file: open(f"written-by-{rank}", "w").close()
 save = checkpoints.Checkpoint.save_if_due

@@ -14,7 +14,7 @@ PAGES = ["README.md", *sorted(path.name for path in (ROOT / "docs").glob("*.md")
 
 
 @pytest.fixture
-def workplace(tmp_path, monkeypatch):
+def workplace(brief_attacks, tmp_path, monkeypatch):
     """The files that the examples name."""
     *_, last = write_pictures(tmp_path / "pictures", *shapes())
     (tmp_path / "new").mkdir()

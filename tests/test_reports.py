@@ -39,7 +39,9 @@ def safe_page(folder):
 
 
 @pytest.mark.filterwarnings("error:Glyph")
-def test_the_report_is_self_contained_and_names_stay_text(run, tmp_path, monkeypatch):
+def test_the_report_is_self_contained_and_names_stay_text(
+    run, brief_attacks, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(comparison, "config_type", lambda name: lambda: METHODS[name])
     test_labels = np.tile(HOSTILE, 2)

@@ -15,7 +15,7 @@ from anasyn import ABS, EABS, AnasynError, Atlas
 from anasyn.grouping.groups import Grouping
 from anasyn.robustness.norms import L2
 from anasyn.robustness.pgd import differentiate, pgd
-from anasyn.training import checkpoints, discriminative, objectives
+from anasyn.training import checkpoints, discriminative, loop, objectives
 from anasyn.training.batches import Sampler, augment
 
 IMAGES, LABELS = shapes()
@@ -26,12 +26,17 @@ STOPPED = """
 import os, signal, sys
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 from anasyn.cli.app import main
-from anasyn.training import checkpoints
-checkpoints.SECONDS_BETWEEN_SAVES = 0
+from anasyn.training import checkpoints, loop
+checkpoints.SECONDS_BETWEEN_SAVES, loop.ROUND = 0, 5
 writes = iter([os.fsync, lambda file: (os.ftruncate(file, 99), os.kill(os.getpid(), {signal}))])
 os.fsync = lambda file: next(writes)(file)
 main(sys.argv[1:])
 """
+
+
+@pytest.fixture
+def short_rounds(monkeypatch):
+    monkeypatch.setattr(loop, "ROUND", 5)
 
 
 @pytest.mark.parametrize(
@@ -43,15 +48,17 @@ main(sys.argv[1:])
         (signal.SIGKILL, -9, "--lens shapes --width 4"),
     ],
 )
-def test_a_stopped_run_ends_as_an_unbroken_one(stop, code, flags, run, shapes_file, tmp_path):
-    command = ["train", str(shapes_file), "--updates", "102", *flags.split(), "--out"]
+def test_a_stopped_run_ends_as_an_unbroken_one(
+    stop, code, flags, run, shapes_file, tmp_path, short_rounds
+):
+    command = ["train", str(shapes_file), "--updates", "12", *flags.split(), "--out"]
     stopped, whole = tmp_path / "stopped", tmp_path / "whole"
     script = STOPPED.format(signal=int(stop))
     result = subprocess.run([sys.executable, "-c", script, *command, stopped], capture_output=True)
     assert result.returncode == code
     assert b"Traceback" not in result.stderr
     assert not stopped.exists()
-    assert "Continuing from update 50" in run(*command, stopped)[2]
+    assert "Continuing from update 5 " in run(*command, stopped)[2]
     run(*command, whole)
     assert stopped.read_bytes() == whole.read_bytes()
     assert not list(tmp_path.glob("*.checkpoint"))
@@ -81,7 +88,7 @@ def test_a_checkpoint_of_another_run_is_refused(change, message, tmp_path, monke
     "config", [ABS, EABS, partial(Atlas, lens="subspace"), partial(Atlas, lens="shapes")]
 )
 @pytest.mark.parametrize("rate", [500, 1e20])
-def test_a_diverged_run_stops_with_the_cause(config, rate):
+def test_a_diverged_run_stops_with_the_cause(config, rate, short_rounds):
     with pytest.raises(AnasynError, match=r"diverged.*learning rate"):
         anasyn.fit(IMAGES, LABELS, config(updates=60, learning_rate=rate))
 
@@ -119,8 +126,8 @@ def test_labels_keep_their_type_and_one_image_a_class_is_enough(names, tmp_path)
         {"kl": False},
     ],
 )
-def test_each_of_eabs_changes_alters_what_is_learned(off):
-    config = replace(METHODS["eabs"], updates=55, attack_radius=0.5)
+def test_each_of_eabs_changes_alters_what_is_learned(off, short_rounds):
+    config = replace(METHODS["eabs"], updates=10, attack_radius=0.5)
     on, off = (
         anasyn.fit(IMAGES, LABELS, c).pipeline.generator.state_dict()
         for c in (config, replace(config, **off))
