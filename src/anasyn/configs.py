@@ -140,7 +140,7 @@ class Autoencoders(Config):
     """Train on adversarial examples under this threat, such as l2:1.5 or linf:8/255."""
     attack_steps: int = 1
     """Steps of PGD for each adversarial example in training."""
-    rivals: int = 1
+    rivals: int | None = None
     """The nearest wrong groups that an image's own must beat in training, and under its attack."""
 
     def __post_init__(self) -> None:

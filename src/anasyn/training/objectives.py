@@ -18,8 +18,11 @@ from anasyn.training.discriminative import DiscriminativeLoss
 class AutoencoderObjective:
     """Each group redraws its own images. Later on, it must also beat its rivals on them."""
 
-    DISCRIMINATIVE_FROM = 0.5
-    """The share of training before which decoders are too poor to be worth searching."""
+    CONTESTED_UPDATES = 120
+    """For each class, at the end of training. With many more, decoders learn the training images by
+    heart, and hide their best latents from training's short search."""
+    MIN_CONTESTED, MAX_CONTESTED = 0.15, 0.5
+    """As shares of training. Later the rate is too low, and earlier the decoders are too poor."""
     NAMING_WEIGHT = 10.0
     """Of the cross-entropy of the encoder's own guess at the class, against its selector's cost."""
     BANK_BUDGET, MIN_BANK, STEPS = 5000, 2, 2
@@ -30,6 +33,8 @@ class AutoencoderObjective:
     ) -> None:
         self.pipeline, self.generator, self.spec = pipeline, pipeline.generator, spec
         self.grouping, self.sampler = grouping, sampler
+        share = self.CONTESTED_UPDATES * pipeline.decision.classes / max(1, spec.updates)
+        self.contested_from = 1 - min(max(self.MIN_CONTESTED, share), self.MAX_CONTESTED)
         self.searches_per_answer = pipeline.decision.searches_per_image
         self.search_spec = replace(
             pipeline.search_spec,
@@ -46,7 +51,7 @@ class AutoencoderObjective:
     def __call__(self, progress: float, rng: torch.Generator) -> Iterator[Tensor]:
         """One loss per update of a round, in nats."""
         generator, discriminative = self.generator, None
-        if self.spec.discriminative and progress >= self.DISCRIMINATIVE_FROM:
+        if self.spec.discriminative and progress >= self.contested_from:
             self.pipeline.eval().prepare(self.search_spec)
             discriminative = DiscriminativeLoss(self.pipeline.searcher, self.spec, self.grouping)
         while True:

@@ -110,6 +110,7 @@ def sized(
         bank=within(max(16, least_bank), int(BANK_BUDGET / banks), 1000),
         updates=_updates(config, images, len(run.classes) if selector else groups),
         augment=augmentation(images, len(run.classes)),
+        rivals=2 if config.is_attacked else 1,  # the nearest is often not the easiest to reach
     )
     layout = _layout(config, run, groups, decoders or groups, selector)
     layout |= {"bank_growth": growth, "graded_latents": config.decoder == "trunk"}
