@@ -42,12 +42,7 @@ COMMANDS = [
     "colour table svhn-resplit adversarial-cnn --minutes 21",
     "colour table gtsrb-third cnn --minutes 5",
     "colour table gtsrb-third adversarial-cnn --minutes 8",
-    *(f"colour table {data} eabs --attack l2:0.5 --limit 400" for data in PHOTOS),
-    *(f"colour table {data} eabs --attack linf:8/255 --limit 50" for data in PHOTOS),
-    "colour table svhn-resplit eabs --attack-radius 0.5 --updates 300 --attack l2:0.5 "
-    "--limit 50 --images 1000",
-    "colour table gtsrb-third abs tree code latent --updates 400 --attack l2:0.5 --limit 30 "
-    "--images 1500",
+    "datasets svhn-resplit 'eabs --attack l2:0.5'",
     "colour designs --updates 300",
     "colour coverage --updates 300 --images 150",
     "colour engineer",

@@ -198,7 +198,7 @@ def test_training_is_attacked_as_it_was_asked(config, norm, steps, pairs, monkey
 
     calls, counts, margins = [], set(), discriminative.DiscriminativeLoss._margins
     monkeypatch.setattr(discriminative, "pgd", spy)
-    monkeypatch.setattr(objectives.AutoencoderObjective, "DISCRIMINATIVE_FROM", 0)
+    monkeypatch.setattr(objectives.AutoencoderObjective, "MAX_CONTESTED", 1)
     monkeypatch.setattr(discriminative.DiscriminativeLoss, "_margins", counting)
     anasyn.fit(*shapes(), replace(config, updates=2, bank=4), progress=False)
     assert (calls, counts) == ([(norm, 8 / 255, steps)] * 2, {pairs})

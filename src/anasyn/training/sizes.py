@@ -60,7 +60,7 @@ def with_likelihood_and_latent(config: Autoencoders, run: Run, *, extra: int = 0
     is_plain = config.binary or config.smoothing
     likelihood = config.likelihood or ("pixels" if is_plain else best_likelihood(run.train))
     # Crops of photographs are never aligned, and a few drawings show too few of a class's slants.
-    # A warp doubles the cost of a search, so plentiful handwriting goes without.
+    # Plentiful handwriting goes without: a warp helps rivals too, and so costs robustness.
     warp = Warp.MAX_SIZE * (run.images_per_class < FEW_IMAGES)
     warp = warp if likelihood == "pixels" else Warp.AFFINE_SIZE
     fits = min(run.shape[1:]) >= MIN_WARPED_SIDE and warp < (config.latent_size or math.inf)
