@@ -18,7 +18,12 @@ LIKELIHOOD |= {"smoothing": 0.0, "sharp_share": 1.0}
 DECODER = {"features": 24, "hidden": 32, "warp_amount": 0.06}
 ENCODER = {"encoder_channels": 32, "min_log_deviation": -3.0, "max_log_deviation": 0.5}
 DISCRIMINATOR = {"discriminator_width": 64, "discriminator_weight": 4.0}
-SEARCH = {"bank_dimensions": 64, "bank_kept_share": 0.9, "shortlist_factor": 1.45}
+SEARCH = {
+    "bank_dimensions": 64,
+    "bank_kept_share": 0.9,
+    "shortlist_factor": 1.45,
+    "start_factor": None,
+}
 LIMITS = {"max_shortlist": 24, "beam_gap": 20.0, "linearised_groups": 100_000}
 ABSENT = {"selector_size": 0, "graded_latents": False, "encoder_blocks": 0, "bank_growth": 0.0}
 ABSENT |= {"two_stage": False}
