@@ -42,6 +42,7 @@ COMMANDS = [
     "colour table svhn-resplit adversarial-cnn --minutes 21",
     "colour table gtsrb-third cnn --minutes 5",
     "colour table gtsrb-third adversarial-cnn --minutes 8",
+    "datasets mnist mnist-eabs",
     "datasets svhn-resplit 'eabs --attack l2:0.5'",
     "colour designs --updates 300",
     "colour coverage --updates 300 --images 150",

@@ -15,7 +15,7 @@ from anasyn import ABS, EABS, AnasynError, Atlas
 from anasyn.grouping.groups import Grouping
 from anasyn.robustness.norms import L2
 from anasyn.robustness.pgd import differentiate, pgd
-from anasyn.training import checkpoints, discriminative, loop, objectives
+from anasyn.training import autoencoders, checkpoints, discriminative, loop, objectives
 from anasyn.training.batches import Sampler, augment
 
 IMAGES, LABELS = shapes()
@@ -169,8 +169,8 @@ def test_the_sampler_weighs_classes_alike_within_any_group():
 @pytest.mark.parametrize(
     ("config", "norm", "steps", "pairs"),
     [
-        (EABS(attack="linf:8/255", attack_steps=3, rivals=2), "Linf", 3, 3),
-        (EABS(attack_radius=8 / 255, binary=True), "Linf", 1, 2),
+        (EABS(attack="linf:8/255", attack_steps=3, rivals=1), "Linf", 3, 2),
+        (EABS(attack_radius=8 / 255, binary=True), "Linf", 1, 3),
         (anasyn.Latent(attack_radius=8 / 255, rivals=9), "L2", 1, 4),
         (
             anasyn.Code(
@@ -212,6 +212,17 @@ def test_training_is_attacked_as_it_was_asked(config, norm, steps, pairs, monkey
 def test_a_threat_for_training_is_checked_first(kind, settings, message):
     with pytest.raises(AnasynError, match=message):
         anasyn.fit(*shapes(), kind(**settings))
+
+
+@pytest.mark.parametrize(("updates", "contested"), [(100, 50), (2000, 480), (16_000, 2400)])
+def test_a_long_run_meets_its_rivals_only_at_its_end(updates, contested, monkeypatch):
+    starts = []
+    monkeypatch.setattr(
+        autoencoders, "optimise", lambda *a, **_: starts.append(a[1].contested_from)
+    )
+    monkeypatch.setattr("anasyn.training.calibration.ENOUGH_HELD_OUT", 0)
+    anasyn.fit(IMAGES, LABELS, EABS(updates=updates, bank=4), progress=False)
+    assert starts == [pytest.approx(1 - contested / updates)]
 
 
 def test_groups_compete_only_within_their_contest():
