@@ -115,11 +115,10 @@ def coverage(
         "coverage", "latent size", *(f"{kind}{n}" for n in names for kind in ("", "missed: "))
     )
     for size in (8, 15, 32):
-        config = EABS(
-            likelihood="photo", updates=updates, discriminative=False, bank=bank, latent_size=size
-        )
+        brief = {"updates": updates, "discriminative": False, "bank": min(300, bank)}
+        config = EABS(likelihood="photo", latent_size=size, **brief)
         model = trained(train, config)[0].with_search(shortlist="all")
-        searches = [{"bank": n, "encoder": False} for n in banks] + [{"bank": banks[-1]}]
+        searches = [{"bank": n, "encoder": False} for n in banks] + [{"bank": bank}]
         results = [model.with_search(**search).classify(held.images) for search in searches]
         largest = model.with_search(bank=5 * bank, steps=20).classify(held.images)
         lowest = np.min([result.energies[own] for result in (largest, *results)], axis=0)

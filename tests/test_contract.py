@@ -71,6 +71,15 @@ def test_is_frozen_and_works_in_every_grad_mode(model):
     assert model(X.clone().requires_grad_()).equal(expected)
 
 
+def test_torch_func_gives_the_gradient_that_autograd_does(model):
+    def margin(images):
+        return model(images)[:, :2].diff().sum()
+
+    x = X[:2].clone().requires_grad_()
+    (expected,) = torch.autograd.grad(margin(x), x)
+    assert (torch.func.grad(margin)(X[:2]) - expected).norm() < 1e-3 * expected.norm()
+
+
 def test_logits_are_finite_and_their_argmax_is_the_prediction(model):
     odd = torch.stack([torch.zeros_like(X[0]), torch.ones_like(X[0]), 1 - X[0]])
     images = torch.cat([X, odd])

@@ -307,8 +307,8 @@ def test_the_larger_search_leaves_no_class_out(name, setting):
     ("config", "least"),
     [
         (EABS(updates=3, shortlist=2), 0),
-        (anasyn.Tree(updates=3, splits="naive", bank=16, steps=0), 0),
-        (anasyn.Code(updates=3, codebook=[f"{n:010b}" for n in range(1000)], bank=16, steps=0), 0),
+        (anasyn.Tree(updates=3, splits="naive", bank=16), 0),
+        (anasyn.Code(updates=3, codebook=[f"{n:010b}" for n in range(1000)], bank=16, steps=1), 0),
         (anasyn.Latent(updates=3, bank=16), 0),
         (anasyn.Atlas(updates=3, lens="subspace"), 0.95),
     ],

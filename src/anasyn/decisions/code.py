@@ -35,7 +35,7 @@ class CodeDecision(Decision):
 
     @functools.cached_property
     def grouping(self) -> Grouping:
-        return Grouping.binary(sides_of(self.codebook), self.classes)
+        return Grouping.binary(self.members, self.classes)
 
     def decide(self, energies: Tensor, searched: Tensor) -> Tensor:
         means = self.drawing_energies(energies)

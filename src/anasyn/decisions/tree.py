@@ -74,7 +74,7 @@ class TreeDecision(Decision):
 
     @functools.cached_property
     def grouping(self) -> Grouping:
-        return Grouping.binary([node.sides for node in self.nodes], self.classes)
+        return Grouping.binary(self.members, self.classes)
 
     def make_generator(self, blueprint: Blueprint, seed: int) -> Generator:
         spec = blueprint.spec(NetworkSpec)

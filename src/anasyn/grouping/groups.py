@@ -36,10 +36,9 @@ class Grouping:
         return cls(torch.ones(1, classes, dtype=torch.bool), torch.zeros(1, dtype=torch.long))
 
     @classmethod
-    def binary(cls, contests: Sequence[Sides], classes: int) -> Self:
-        """Groups 2 i and 2 i + 1 are the two sides of contest i."""
-        membership = membership_table(list(itertools.chain(*contests)), classes)
-        return cls(membership, torch.arange(len(membership)) // 2)
+    def binary(cls, members: Sequence[Sequence[int]], classes: int) -> Self:
+        """From each group's classes. Groups 2 i and 2 i + 1 are the two sides of contest i."""
+        return cls(membership_table(members, classes), torch.arange(len(members)) // 2)
 
     def __len__(self) -> int:
         return len(self.contest)

@@ -143,7 +143,9 @@ class AtlasPipeline(Pipeline, Generic[AnyLens]):
         return self
 
     def _tries_float32(self, images: Tensor) -> bool:
-        return self.tries_float32 and _float32_is_ieee(images.device)
+        """Not under `torch.func`, whose tensors NumPy cannot read."""
+        is_plain = not torch._C._are_functorch_transforms_active()
+        return self.tries_float32 and is_plain and _float32_is_ieee(images.device)
 
     def _doubts(self, points: Tensor, errors: Tensor) -> NDArray[np.float32]:
         """In NumPy, whose calls cost a fifth of torch's. For one image, calls are all the cost."""

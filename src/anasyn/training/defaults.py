@@ -8,6 +8,7 @@ from anasyn.robustness.threats import Threat
 from anasyn.specs import TrainingSpec
 
 Settings = TypeVar("Settings", bound=Config)
+Number = TypeVar("Number", int, float)
 
 FEW_IMAGES = 200
 """A class with fewer gets stronger augmentation, and a warp."""
@@ -38,5 +39,5 @@ def rounded(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def within(low: int, value: int, high: int) -> int:
+def within(low: Number, value: Number, high: Number) -> Number:
     return max(low, min(value, high))

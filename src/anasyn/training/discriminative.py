@@ -12,7 +12,7 @@ from anasyn.robustness.pgd import differentiate, pgd
 from anasyn.search.searcher import Searcher
 from anasyn.search.tiles import Pairs
 from anasyn.specs import TrainingSpec
-from anasyn.training.defaults import training_threat
+from anasyn.training.defaults import training_threat, within
 
 Chosen = tuple[Tensor, Pairs, Tensor]
 """The rows of a batch's hard images, their pairs with their own groups first, and those states."""
@@ -59,7 +59,7 @@ class DiscriminativeLoss:
             # robustness on the rest than it gains.
             lost = torch.sigmoid(-self._margins(targets, pairs, states, temperature))
             lost = lost.sum() / len(images)
-            self.share = min(1.0, max(self.HARD_SHARE, self.REACH * float(lost.detach())))
+            self.share = within(self.HARD_SHARE, self.REACH * float(lost.detach()), 1.0)
             loss = loss + self.ATTACK_WEIGHT * lost
         return error * loss
 

@@ -12,6 +12,7 @@ from anasyn.grouping.groups import Grouping
 from anasyn.pipelines.searching import SearchingPipeline
 from anasyn.specs import TrainingSpec
 from anasyn.training.batches import Sampler, augment
+from anasyn.training.defaults import within
 from anasyn.training.discriminative import DiscriminativeLoss
 
 
@@ -34,7 +35,7 @@ class AutoencoderObjective:
         self.pipeline, self.generator, self.spec = pipeline, pipeline.generator, spec
         self.grouping, self.sampler = grouping, sampler
         share = self.CONTESTED_UPDATES * pipeline.decision.classes / max(1, spec.updates)
-        self.contested_from = 1 - min(max(self.MIN_CONTESTED, share), self.MAX_CONTESTED)
+        self.contested_from = 1 - within(self.MIN_CONTESTED, share, self.MAX_CONTESTED)
         self.searches_per_answer = pipeline.decision.searches_per_image
         self.search_spec = replace(
             pipeline.search_spec,
