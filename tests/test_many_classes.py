@@ -27,10 +27,11 @@ def many(method):
     return anasyn.fit(*patterns(CLASSES, 6), CONFIGS[method](**BRIEF), progress=False)
 
 
-def chosen(config, classes, monkeypatch):
+def chosen(config, classes, monkeypatch, each=2, side=8):
     """The blueprint that would be trained."""
     monkeypatch.setattr(methods, "train_autoencoders", lambda blueprint, _: blueprint)
-    images, labels = patterns(classes, 2)
+    images, labels = patterns(classes, each)
+    images = torch.nn.functional.interpolate(images, side)
     run = Run.of(Split(images, labels), config, seed=0, device=torch.device("cpu"))
     return methods.METHODS[type(config)](config, run)
 
@@ -113,3 +114,13 @@ def test_checking_a_files_shapes_makes_no_table_of_groups_by_classes(config, mon
     with torch.profiler.profile(profile_memory=True) as profile, torch.device("meta"):
         build(blueprint)
     assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) < 1000**2
+
+
+def test_plentiful_images_get_an_affine_warp_under_the_whole_prior(monkeypatch):
+    def sizes(each=250, **given):
+        return chosen(EABS(likelihood="pixels", **given), 2, monkeypatch, each, side=16).config
+
+    default, unwarped, few = sizes(), sizes(warp=0), sizes(each=20)
+    assert (default.warp, default.smoothing, default.prior_weight) == (6, 0, unwarped.prior_weight)
+    assert few.warp == 30 and few.prior_weight < default.prior_weight / 2
+    assert sizes(latent_size=8).warp == 0

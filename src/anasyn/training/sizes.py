@@ -26,7 +26,8 @@ NATS_BETWEEN_CLASSES = 60
 BINARY_PRIOR = 2.5
 """Thresholded images redraw worse. A heavier prior keeps the drawings' edges soft."""
 WARPED_PRIOR, SMOOTHED_PRIOR = 1 / 5, 1 / 3
-"""A warp, and smoothing, each take away most of the error between two plain images."""
+"""For few images, where a warp, and smoothing, each take away most of the error between two. With
+plenty, the full prior is as accurate, and far more robust: it keeps rivals from warping at will."""
 FREE_GAIN_PRIOR = 1.5
 """Targets of a standard contrast have one scale, whatever the data. Under a lighter prior, a rival
 can reach an image with an unlikely latent, and the answer depends on how long it is searched."""
@@ -59,17 +60,18 @@ def with_likelihood_and_latent(config: Autoencoders, run: Run, *, extra: int = 0
     """The latent holds the warp, what one class's images can fill, and `extra` dimensions."""
     is_plain = config.binary or config.smoothing
     likelihood = config.likelihood or ("pixels" if is_plain else best_likelihood(run.train))
-    # Crops of photographs are never aligned, and a few drawings show too few of a class's slants.
-    # Plentiful handwriting goes without: a warp helps rivals too, and so costs robustness.
-    warp = Warp.MAX_SIZE * (run.images_per_class < FEW_IMAGES)
-    warp = warp if likelihood == "pixels" else Warp.AFFINE_SIZE
-    fits = min(run.shape[1:]) >= MIN_WARPED_SIDE and warp < (config.latent_size or math.inf)
+    # Crops are never aligned, and a few drawings also show too few of the ways that strokes bend.
+    few_drawings = likelihood == "pixels" and run.images_per_class < FEW_IMAGES
+    warp = Warp.MAX_SIZE if few_drawings else Warp.AFFINE_SIZE * (not config.binary)
+    filled = within(4, round(2 + 0.9 * math.log(run.images_per_class)), 12)  # 10 for MNIST
+    beside_warp = filled - 2
+    has_room = warp + beside_warp <= (config.latent_size or math.inf)
+    fits = has_room and min(run.shape[1:]) >= MIN_WARPED_SIDE
     config = fill(config, likelihood=likelihood, warp=warp * fits)
     if config.smoothing is None:
-        smooths = config.warp and likelihood == "pixels" and not config.binary
+        smooths = config.warp and few_drawings and not config.binary
         config = fill(config, smoothing=best_smoothing(run.train) if smooths else 0.0)
-    filled = within(4, round(2 + 0.9 * math.log(run.images_per_class)), 12)  # 10 for MNIST
-    own = max(2, filled - 2) if config.warp else filled
+    own = beside_warp if config.warp else filled
     own *= 1 if likelihood == "pixels" else PHOTO_LATENT
     return fill(config, latent_size=(config.warp or 0) + own + extra)
 
@@ -134,7 +136,7 @@ def _prior_weight(config: Autoencoders, run: Run) -> float:
         return FREE_GAIN_PRIOR
     weight = max(class_distance(*run.train), 0.01) ** 2 / NATS_BETWEEN_CLASSES
     weight *= BINARY_PRIOR if config.binary else 1
-    weight *= WARPED_PRIOR if config.warp else 1
+    weight *= WARPED_PRIOR if config.warp and run.images_per_class < FEW_IMAGES else 1
     return rounded(weight * (SMOOTHED_PRIOR if config.smoothing else 1))
 
 
