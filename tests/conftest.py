@@ -1,5 +1,7 @@
 import functools
 import gc
+import os
+import pickle
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -86,12 +88,25 @@ def examples_in(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _folder_of_trained_models(tmp_path_factory):
+    own = tmp_path_factory.getbasetemp()
+    trained.folder = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
 @functools.cache
 def trained(name):
-    with pytest.MonkeyPatch.context() as patch:
-        if name.endswith("-many"):  # with the parts that many classes get
-            patch.setattr("anasyn.training.sizes.FEW_CLASSES", 3)
-        return anasyn.fit(*shapes(), METHODS[name], progress=False)
+    """By whichever worker asks first."""
+    if not (file := trained.folder / f"{name}.pickle").exists():
+        with pytest.MonkeyPatch.context() as patch:
+            if name.endswith("-many"):  # with the parts that many classes get
+                patch.setattr("anasyn.training.sizes.FEW_CLASSES", 3)
+            model = anasyn.fit(*shapes(), METHODS[name], progress=False)
+        own = file.with_suffix(f".{os.getpid()}")
+        own.write_bytes(pickle.dumps(model))
+        own.replace(file)
+        return model
+    return pickle.loads(file.read_bytes())
 
 
 def changed(model, **constants):
@@ -110,7 +125,7 @@ def model(request):
 @pytest.fixture
 def brief_attacks(monkeypatch):
     """For tests of what is done with an attack's result, and not of its strength."""
-    brief = replace(PRESETS["quick"], steps=6, rivals=2, restarts=0, queries=4)
+    brief = replace(PRESETS["quick"], steps=3, rivals=1, restarts=0, queries=2)
     monkeypatch.setitem(PRESETS, "quick", brief)
 
 

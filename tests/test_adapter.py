@@ -22,6 +22,11 @@ def attacked(module, images=IMAGES):
     return evaluation.accuracy, evaluation.attacks[0].robust.tolist(), evaluation.attacks[0].flagged
 
 
+@pytest.fixture(scope="module")
+def plain_result():
+    return attacked(MODULE)
+
+
 def exported(**options):
     return torch.export.export(MODULE, (IMAGES[:2],), **options)
 
@@ -41,9 +46,9 @@ def exported(**options):
         lambda: exported(dynamic_shapes=({0: torch.export.Dim.AUTO},)),
     ],
 )
-def test_every_form_gives_the_same_result(make):
-    assert attacked(make()) == attacked(MODULE)
-    assert 0 < np.mean(attacked(MODULE)[1]) < 1
+def test_every_form_gives_the_same_result(make, plain_result):
+    assert attacked(make()) == plain_result
+    assert 0 < np.mean(plain_result[1]) < 1
 
 
 def test_images_in_bfloat16():

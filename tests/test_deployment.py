@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from conftest import ROOT, examples_in, shapes, trained
+from conftest import METHODS, NAMES, ROOT, examples_in, shapes, trained
 from PIL import Image
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -16,18 +16,35 @@ from sklearn.preprocessing import MinMaxScaler
 
 import anasyn
 from anasyn import AnasynError, Atlas
+from anasyn.cli.app import main
 
 IMAGES, LABELS = shapes(6, height=8, width=8)
+ODD_NAMES = {"atlas": [7, 3, -1, 0], "atlas-photo": ["é", "b c", '"', "猫"]}
 
 
-@pytest.mark.parametrize("name", ["atlas", "atlas-photo", "atlas-shapes", "atlas-textures"])
-def test_onnx_gives_what_classify_gives(name, tmp_path):
-    onnxruntime, model = pytest.importorskip("onnxruntime"), trained(name)
-    anasyn.export(model, tmp_path / "model.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    assert str(ROOT).encode() not in (tmp_path / "model.onnx").read_bytes()
+@pytest.fixture(scope="module", params=["atlas", "atlas-photo", "atlas-shapes", "atlas-textures"])
+def exported(request, tmp_path_factory):
+    """A model, its classes in the order of the shapes, and a folder with both of its files."""
+    pytest.importorskip("onnxruntime")
+    folder, names = tmp_path_factory.mktemp("exported"), ODD_NAMES.get(request.param)
+    if names:
+        images, _ = shapes(channels=3 if "photo" in request.param else 1)
+        model = anasyn.fit(images, names * 12, METHODS[request.param], progress=False)
+    else:
+        model, names = trained(request.param), NAMES.tolist()
+    model.save(folder / "model")
+    main(["export", str(folder / "model"), "--out", str(folder / "model.onnx")])
+    return model, names, folder
+
+
+def test_onnx_gives_what_classify_gives(exported):
+    import onnxruntime
+
+    model, _, folder = exported
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    assert str(ROOT).encode() not in (folder / "model.onnx").read_bytes()
     for count in (1, 2, 9):
-        images = shapes(3, seed=1)[0][:count]
+        images = shapes(3, channels=model.shape.channels, seed=1)[0][:count]
         images[1::4] = np.indices((8, 10)).sum(0) % 2
         labels, probabilities, rejected, energies, novelty, radii = session.run(
             None, {"images": images}
@@ -43,7 +60,7 @@ def test_onnx_gives_what_classify_gives(name, tmp_path):
         assert (radii <= proved).all() and (radii >= 0.5 * proved - 1e-3).all()
 
     # On a line from one class to another, no radius may reach a point with another answer.
-    first, second = shapes(1, seed=1)[0][:2]
+    first, second = shapes(1, channels=model.shape.channels, seed=1)[0][:2]
     ends = np.array([0.0, 1.0])
     for _ in range(4):
         shares = np.linspace(*ends, 50, dtype=np.float32)
@@ -56,12 +73,9 @@ def test_onnx_gives_what_classify_gives(name, tmp_path):
         ends = shares[np.argmax(labels != labels[0]) - 1 :][:2]
 
 
-@pytest.mark.parametrize(("channels", "names"), [(1, [7, 3, -1, 0]), (3, ["é", "b c", '"', "猫"])])
-def test_the_documented_snippet_matches_predict_without_torch(channels, names, run, tmp_path):
-    pytest.importorskip("onnxruntime")
-    images, _ = shapes(channels=channels)
-    anasyn.fit(images, names * 12, Atlas(updates=0)).save(tmp_path / "model")
-    assert run("export", tmp_path / "model", "--out", tmp_path / "model.onnx")[0] == 0
+def test_the_documented_snippet_matches_predict_without_torch(exported, run, tmp_path):
+    model, names, folder = exported
+    images, _ = shapes(channels=model.shape.channels)
     files = [tmp_path / f"{number}.jpg" for number in range(3)]
     for number, (file, image) in enumerate(zip(files, images, strict=False)):
         exif = Image.Exif()
@@ -73,8 +87,8 @@ def test_the_documented_snippet_matches_predict_without_torch(channels, names, r
     (snippet,) = (code for code in examples_in("your-data.md", "python") if "onnxruntime" in code)
     script = "import sys; sys.modules['torch'] = None\n" + snippet
     command = [sys.executable, "-X", "utf8", "-c", script, *files]
-    lines = subprocess.check_output(command, cwd=tmp_path, encoding="utf-8").splitlines()
-    records = json.loads(run("predict", tmp_path / "model", *files, "--json")[1])
+    lines = subprocess.check_output(command, cwd=folder, encoding="utf-8").splitlines()
+    records = json.loads(run("predict", folder / "model", *files, "--json")[1])
     assert lines == [
         f"{r['file']} {r['label']} {r['confidence']:.3f} {r['rejected']}" for r in records
     ]

@@ -306,18 +306,21 @@ def test_the_larger_search_leaves_no_class_out(name, setting):
 @pytest.mark.parametrize(
     ("config", "least"),
     [
-        (EABS(updates=3, shortlist=2), 0),
-        (anasyn.Tree(updates=3, splits="naive", bank=16), 0),
-        (anasyn.Code(updates=3, codebook=[f"{n:010b}" for n in range(1000)], bank=16, steps=1), 0),
-        (anasyn.Latent(updates=3, bank=16), 0),
+        (EABS(updates=3, shortlist=2, steps=0), 0),
+        (anasyn.Tree(updates=3, splits="naive", bank=16, steps=0), 0),
+        (anasyn.Code(updates=3, codebook=[f"{n:010b}" for n in range(1000)], bank=16, steps=0), 0),
+        (anasyn.Latent(updates=3, bank=16, steps=0), 0),
         (anasyn.Atlas(updates=3, lens="subspace"), 0.95),
     ],
     ids=["eabs", "tree", "code", "latent", "atlas"],
 )
-def test_a_thousand_classes_stay_small(config, least, tmp_path):
+def test_a_thousand_classes_stay_small(config, least, tmp_path, monkeypatch):
     """Three updates teach a decoder nothing. The next test asks those for accuracy."""
+    monkeypatch.setattr("anasyn.training.monitor.MAX_IMAGES", 10)
     images, labels = patterns(1000, 2)
     model = anasyn.fit(images, labels, config, progress=False)
+    if model.pipeline.searches_latents:  # calibrating on 1,000 images went without a descent
+        model = model.with_search(steps=4)
     images, labels = patterns(1000, 1, seed=1)
     logits = model(images[:40])
     assert logits.shape == (40, 1000)
@@ -340,6 +343,7 @@ def test_a_thousand_classes_stay_small(config, least, tmp_path):
 )
 def test_more_classes_than_a_batch_has_tiles_are_learned(kind, monkeypatch):
     monkeypatch.setattr("anasyn.training.calibration.ENOUGH_HELD_OUT", 0)  # no cross-validation
+    monkeypatch.setattr("anasyn.training.monitor.MAX_IMAGES", 10)
     config = kind(updates=150, learning_rate=0.02, augment=0, discriminative=False, bank=30)
     model = anasyn.fit(*patterns(64, 4), config, progress=False)
     images, labels = patterns(64, 1, seed=1)

@@ -37,9 +37,10 @@ class AutoencoderObjective:
         share = self.CONTESTED_UPDATES * pipeline.decision.classes / max(1, spec.updates)
         self.contested_from = 1 - within(self.MIN_CONTESTED, share, self.MAX_CONTESTED)
         self.searches_per_answer = pipeline.decision.searches_per_image
+        own = pipeline.search_spec
         self.search_spec = replace(
-            pipeline.search_spec,
-            bank=max(self.MIN_BANK, self.BANK_BUDGET // len(grouping)),
+            own,
+            bank=within(self.MIN_BANK, self.BANK_BUDGET // len(grouping), own.bank),
             bank_growth=0.0,
             exact_bank=False,
             steps=self.STEPS,
