@@ -12,6 +12,7 @@ from anasyn.data.splits import Split
 from anasyn.grouping.codes import read_code
 from anasyn.pipelines.assembly import build
 from anasyn.search.tiles import Pairs
+from anasyn.specs import TrainingSpec
 from anasyn.training import methods
 from anasyn.training.run import Run
 
@@ -114,6 +115,15 @@ def test_checking_a_files_shapes_makes_no_table_of_groups_by_classes(config, mon
     with torch.profiler.profile(profile_memory=True) as profile, torch.device("meta"):
         build(blueprint)
     assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) < 1000**2
+
+
+def test_photographs_train_briefly_under_attack_and_drawings_do_not(monkeypatch):
+    def length(likelihood, **given):
+        blueprint = chosen(EABS(likelihood=likelihood, **given), 2, monkeypatch, each=4000)
+        return blueprint.config.updates, blueprint.spec(TrainingSpec).contested_updates
+
+    assert length("photo", attack="l2:0.5") == (2000, 40)
+    assert length("photo") == length("pixels", attack="l2:0.5") == (3000, 120)
 
 
 def test_plentiful_images_get_an_affine_warp_under_the_whole_prior(monkeypatch):

@@ -156,6 +156,9 @@ class TrainingSpec:
     mirror: bool = False
     clutter: bool = False
     discriminative: bool = False
+    contested_updates: int = 120
+    """For each class, at the end of training. With many more, decoders learn the training images by
+    heart, and hide their best latents from training's short search."""
     attack_radius: float = 0.0
     attack: str | None = None
     attack_steps: int = 1

@@ -19,9 +19,6 @@ from anasyn.training.discriminative import DiscriminativeLoss
 class AutoencoderObjective:
     """Each group redraws its own images. Later on, it must also beat its rivals on them."""
 
-    CONTESTED_UPDATES = 120
-    """For each class, at the end of training. With many more, decoders learn the training images by
-    heart, and hide their best latents from training's short search."""
     MIN_CONTESTED, MAX_CONTESTED = 0.15, 0.5
     """As shares of training. Later the rate is too low, and earlier the decoders are too poor."""
     NAMING_WEIGHT = 10.0
@@ -34,7 +31,7 @@ class AutoencoderObjective:
     ) -> None:
         self.pipeline, self.generator, self.spec = pipeline, pipeline.generator, spec
         self.grouping, self.sampler = grouping, sampler
-        share = self.CONTESTED_UPDATES * pipeline.decision.classes / max(1, spec.updates)
+        share = spec.contested_updates * pipeline.decision.classes / max(1, spec.updates)
         self.contested_from = 1 - within(self.MIN_CONTESTED, share, self.MAX_CONTESTED)
         self.searches_per_answer = pipeline.decision.searches_per_image
         own = pipeline.search_spec

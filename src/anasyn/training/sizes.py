@@ -49,6 +49,9 @@ UPDATES_PER_PART = 14
 """A batch has 240 images, so a class is drawn over 3,000 times."""
 MAX_UPDATES, MAX_DISCRIMINATIVE_UPDATES = 20_000, 16_000
 """Either takes under an hour on one core."""
+ATTACKED_PHOTO_UPDATES, ATTACKED_PHOTO_CONTESTS = 2000, 40
+"""For the images, and for each class against its rivals. Adversarial examples of photographs are
+overfitted far sooner than clean ones (Rice, Wong and Kolter 2020), or than those of drawings."""
 SMOOTHED_SHORTLIST = 2.5
 """The shortlist's factor under smoothing, where a descent takes away most of its start's error."""
 START_FACTOR = 1.7
@@ -120,14 +123,22 @@ def sized(
         layout["shortlist_factor"] = SMOOTHED_SHORTLIST
     elif config.likelihood == "pixels" and not config.binary:
         layout["start_factor"] = START_FACTOR
+    if _attacks_photos(config):
+        layout["contested_updates"] = ATTACKED_PHOTO_CONTESTS
     blueprint = Blueprint(config, {}, run.classes, run.shape)
     return blueprint.recording(NetworkSpec, SearchSpec, **layout)
+
+
+def _attacks_photos(config: Autoencoders) -> bool:
+    return config.is_attacked and config.likelihood != "pixels"
 
 
 def _updates(config: Autoencoders, images: int, parts: int) -> int:
     """Enough for the images, and for each of the `parts`: decoders, or the templates they share."""
     most = MAX_DISCRIMINATIVE_UPDATES if config.discriminative else MAX_UPDATES
     for_images = min(images**0.9, most / (2 if config.warp else 1))  # a warp doubles their cost
+    if _attacks_photos(config):
+        for_images = min(for_images, ATTACKED_PHOTO_UPDATES)
     return within(300, 100 * round(max(for_images, UPDATES_PER_PART * parts) / 100), most)
 
 
