@@ -11,7 +11,7 @@ Settings = TypeVar("Settings", bound=Config)
 Number = TypeVar("Number", int, float)
 
 FEW_IMAGES = 200
-"""A class with fewer gets stronger augmentation, and a warp."""
+"""A class with fewer gets stronger augmentation, and a richer warp."""
 
 
 def fill(config: Settings, **chosen: Any) -> Settings:
