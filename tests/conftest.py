@@ -125,7 +125,7 @@ def model(request):
 @pytest.fixture
 def brief_attacks(monkeypatch):
     """For tests of what is done with an attack's result, and not of its strength."""
-    brief = replace(PRESETS["quick"], steps=3, rivals=1, restarts=0, queries=2)
+    brief = replace(PRESETS["quick"], steps=6, rivals=2, restarts=0, queries=4)
     monkeypatch.setitem(PRESETS, "quick", brief)
 
 

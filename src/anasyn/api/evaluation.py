@@ -114,7 +114,7 @@ class Plan:
     """What to measure, whatever the model."""
 
     threats: list[Threat] = field(default_factory=list)
-    preset: Preset = PRESETS["quick"]
+    preset: Preset = field(default_factory=lambda: PRESETS["quick"])
     limit: int | None = None
     seed: int = 0
     batch_size: int = BATCH_SIZE
