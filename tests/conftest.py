@@ -1,7 +1,5 @@
 import functools
 import gc
-import os
-import pickle
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -88,25 +86,12 @@ def examples_in(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _folder_of_trained_models(tmp_path_factory):
-    own = tmp_path_factory.getbasetemp()
-    trained.folder = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
-
-
 @functools.cache
 def trained(name):
-    """By whichever worker asks first."""
-    if not (file := trained.folder / f"{name}.pickle").exists():
-        with pytest.MonkeyPatch.context() as patch:
-            if name.endswith("-many"):  # with the parts that many classes get
-                patch.setattr("anasyn.training.sizes.FEW_CLASSES", 3)
-            model = anasyn.fit(*shapes(), METHODS[name], progress=False)
-        own = file.with_suffix(f".{os.getpid()}")
-        own.write_bytes(pickle.dumps(model))
-        own.replace(file)
-        return model
-    return pickle.loads(file.read_bytes())
+    with pytest.MonkeyPatch.context() as patch:
+        if name.endswith("-many"):  # with the parts that many classes get
+            patch.setattr("anasyn.training.sizes.FEW_CLASSES", 3)
+        return anasyn.fit(*shapes(), METHODS[name], progress=False)
 
 
 def changed(model, **constants):

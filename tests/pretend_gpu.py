@@ -5,6 +5,7 @@ import contextlib
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 aten, T, GPU = torch.ops.aten, torch.Tensor, torch.device("cuda", 0)
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
@@ -14,12 +15,6 @@ def storage(tensor):
     while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
     return tensor.untyped_storage()
-
-
-def tensors_in(values):
-    """An operator's arguments and results nest no deeper than this."""
-    lists = (value if isinstance(value, list | tuple) else [value] for value in values)
-    return [x for some in lists for x in some if isinstance(x, T)]
 
 
 def on_gpu(tensor):
@@ -36,7 +31,7 @@ class Kernels(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         result = op(*args, **(kwargs or {}))
-        inputs = tensors_in([*args, *(kwargs or {}).values()])
+        inputs = [x for x in tree_leaves((args, kwargs)) if isinstance(x, T)]
         if op.overloadpacket is aten.copy_ or not any(map(on_gpu, inputs)):
             return result
         checked = inputs
@@ -45,8 +40,9 @@ class Kernels(TorchDispatchMode):
         # Backward formulas make new tensors in C++, on what they take to be the CPU.
         if not self.backward and any(x.ndim and not on_gpu(x) for x in checked):
             raise RuntimeError(f"{op} got tensors on both the CPU and the GPU")
-        for x in tensors_in(result if isinstance(result, tuple) else [result]):
-            placed(x, True)
+        for x in tree_leaves(result):
+            if isinstance(x, T):
+                placed(x, True)
         return result
 
     @property
