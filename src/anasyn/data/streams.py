@@ -5,6 +5,7 @@ import itertools
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -17,6 +18,8 @@ FILES_PER_TASK = 128
 """So many small files are read before another process could have started."""
 TASKS_AHEAD = 8
 """For each process. It keeps them busy for as long as a batch takes to classify."""
+NICENESS = 10
+"""When a decoder takes the core of one of torch's threads, all the others wait for it."""
 
 
 def decoded(files: Sequence[str], shape: Sequence[int], processes: int) -> Generator[Decoded]:
@@ -38,7 +41,7 @@ def decoded(files: Sequence[str], shape: Sequence[int], processes: int) -> Gener
 
 
 def _follow_parent() -> None:
-    """Leave Ctrl-C for the parent to report, and end with it even if it is killed."""
+    """Yield to the parent, leave Ctrl-C for it to report, and end with it even if it is killed."""
 
     def end() -> None:
         cast(BaseProcess, multiprocessing.parent_process()).join()
@@ -46,6 +49,8 @@ def _follow_parent() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end, daemon=True).start()
+    if sys.platform != "win32":
+        os.nice(NICENESS)
 
 
 def _read(files: Sequence[str], shape: Sequence[int]) -> list[Decoded]:
