@@ -31,6 +31,8 @@ class Solved(NamedTuple):
     """b, (charts,)."""
     affine: Tensor
     """Rows (U, -U m), stacked: times (x, 1) they give every U d."""
+    columns: Tensor
+    """U', (charts, dimensions, rank)."""
     gram: Tensor
     """U U', (charts, rank, rank)."""
     constants: Tensor
@@ -43,7 +45,8 @@ class Solved(NamedTuple):
         fixed = frames.detach()  # training differentiates only `energies_of`
         affine = torch.cat([fixed, -fixed @ centres.detach()[..., None]], dim=2).flatten(0, 1)
         constants = (dot(centres, centres) + offsets).detach()[:, None]
-        return cls(centres, frames, offsets, affine, fixed @ fixed.mT, constants, each)
+        columns = fixed.mT.contiguous()
+        return cls(centres, frames, offsets, affine, columns, fixed @ columns, constants, each)
 
     def contracted(self) -> Self:
         """With |U| <= 1 as it is stored, whatever rounding did. Every proof rests on that."""
@@ -61,8 +64,7 @@ class Solved(NamedTuple):
         ]
 
     def _mapped(self, function: Callable[..., Tensor]) -> Self:
-        centres, frames, offsets, affine, gram, constants = map(function, self[:-1])
-        return type(self)(centres, frames, offsets, affine, gram, constants, self.each)
+        return self._make([*map(function, self[:-1]), self.each])
 
     @property
     def points_at_once(self) -> int:
@@ -94,6 +96,10 @@ class Solved(NamedTuple):
         gaps, frames = (points - self.centres[charts])[..., None, :], select(self.frames, charts)
         return (gaps - gaps @ frames.mT @ frames)[..., 0, :]
 
+    def projected(self, charts: Tensor, gaps: Tensor) -> Tensor:
+        """U'U d, for each d (..., dimensions) in its own one of `charts` (...)."""
+        return _each_times(_each_times(gaps, self.columns, charts), self.frames, charts)
+
     def energies_of(self, charts: Tensor, points: Tensor) -> Tensor:
         """The full energy of each point (..., dimensions) in its own one of `charts` (...)."""
         gaps = points - select(self.centres, charts)
@@ -104,6 +110,15 @@ class Solved(NamedTuple):
 def select(table: Tensor, charts: Tensor) -> Tensor:
     """`table[charts]`, with a backward pass that is several times faster, and deterministic."""
     return table.index_select(0, charts.flatten()).view(*charts.shape, *table.shape[1:])
+
+
+def _each_times(vectors: Tensor, matrices: Tensor, which: Tensor) -> Tensor:
+    """`vector @ matrices[which]`, as a weighted sum of rows: copying the matrices costs more."""
+    height = matrices.shape[1]
+    rows = height * which.reshape(-1, 1) + torch.arange(height, device=which.device)
+    weights = vectors.reshape(rows.shape)
+    sums = F.embedding_bag(rows, matrices.flatten(0, 1), mode="sum", per_sample_weights=weights)
+    return sums.view(*which.shape, matrices.shape[2])
 
 
 class Charts(nn.Module):

@@ -88,7 +88,7 @@ class TightBound:
     ) -> None:
         images, points = images.to(basis.dtype)[:, None], points.to(basis.dtype)[:, None]
         self.basis, self.low, self.high = basis, -images, 1 - images
-        self.own_frames, self.frames = select(charts.frames, own), select(charts.frames, rivals)
+        self.charts, self.own_frames, self.rivals = charts, select(charts.frames, own), rivals
         self.own_gaps = points - charts.centres[own, None]
         self.gaps = points - charts.centres[rivals]
         self.offsets = charts.offsets[rivals] - charts.offsets[own, None]
@@ -124,7 +124,7 @@ class TightBound:
         moved = 0 if change is None else change @ self.basis
         own_gaps, gaps = self.own_gaps + moved, self.gaps + moved
         ours = own_gaps - own_gaps @ self.own_frames.mT @ self.own_frames
-        theirs = gaps - (gaps[..., None, :] @ self.frames.mT @ self.frames)[..., 0, :]
+        theirs = gaps - self.charts.projected(self.rivals, gaps)
         margins = dot(gaps, theirs) - dot(own_gaps, ours) + self.offsets
         return margins, (theirs - ours) @ self.basis.T
 
