@@ -16,7 +16,7 @@ VARIANTS = {
 }
 
 
-def main(only: str = "", updates: int = 1000, images: int = 5000, limit: int = 300) -> None:
+def main(only: str = "", updates: int = 1000, images: int = 5000, limit: int = 1000) -> None:
     train, test, _ = load_data("mnist")
     table = Table("ablations", "flags", "seconds", "accuracy", "L2 1.5, brief attack")
     for name in (name for name in VARIANTS if only in name):

@@ -11,7 +11,7 @@ from benchmarks.common import AS_SHIPPED, evaluate, load_data
 from benchmarks.tables import Table, percent
 
 
-def main(model: str = "mnist-eabs", limit: int = 200, radius: float = 1.5) -> None:
+def main(model: str = "mnist-eabs", limit: int = 1000, radius: float = 1.5) -> None:
     classifier = anasyn.load(model).with_search(shortlist="all")
     table = Table("against-apgd", "attack", "robust accuracy", "broken by it alone", "seconds")
     started = time.perf_counter()

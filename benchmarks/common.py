@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -136,6 +137,11 @@ def evaluate(module: nn.Module, test: Split, *attacks: str, **options: Any) -> a
 
 def accuracy(evaluation: anasyn.Evaluation, digits: int = 1) -> dict:
     return percent(evaluation.accuracy, evaluation.interval, digits)
+
+
+def proved_radii(model: anasyn.Classifier, test: Split) -> np.ndarray:
+    """In L2. A wrong answer's radius counts as 0."""
+    return (model.predict(test.images) == test.labels) * model.certify(test.images)
 
 
 def attacked(module: nn.Module, test: Split, threat: str, limit: int, **options: Any) -> list[Any]:

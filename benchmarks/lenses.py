@@ -12,8 +12,17 @@ import anasyn
 from anasyn.configs import as_flags
 from anasyn.data.images import to_unit
 from anasyn.data.splits import Split
-from anasyn.rivals.cnn import for_updates, train_cnn
-from benchmarks.common import PRINT_PEAK, budget, data_path, evaluate, load_data, process, trained
+from anasyn.rivals.cnn import for_seconds, train_cnn
+from benchmarks.common import (
+    PRINT_PEAK,
+    budget,
+    data_path,
+    evaluate,
+    load_data,
+    process,
+    proved_radii,
+    trained,
+)
 from benchmarks.tables import Table, percent
 
 app = cyclopts.App()
@@ -32,7 +41,8 @@ anasyn.fit(data.images, data.labels, config, groups=data.groups, seed=seed).save
 def few(*names: str, wrong: float = 0, seeds: int = 3, updates: int | None = None) -> None:
     """A name such as `gtsrb-third/30` keeps 30 random images a class, anew for each seed.
 
-    `wrong` is the share of training images that get another class's label.
+    `wrong` is the share of training images that get another class's label. The CNN trains for as
+    long as the atlas took.
     """
     lights = (f"at {brightness} times the brightness" for brightness in BRIGHTNESSES)
     columns = "accuracy", "small CNN", *lights, "median radius", "seconds", "peak memory (MB)"
@@ -51,7 +61,7 @@ def few(*names: str, wrong: float = 0, seeds: int = 3, updates: int | None = Non
             lit = (
                 replace(test, images=(b * to_unit(test.images)).clamp(max=1)) for b in BRIGHTNESSES
             )
-            pairs = (model, test), (train_cnn(train, for_updates(updates or 1500), seed=seed), test)
+            pairs = (model, test), (train_cnn(train, for_seconds(taken), seed=seed), test)
             shares.append([evaluate(*p).accuracy for p in (*pairs, *((model, s) for s in lit))])
             radii.append(median_radius(model, test))
             chosen = {key: getattr(model.config, key) for key in ("lens", "pooling", "light")}
@@ -103,9 +113,7 @@ def drawn(whole: Split, each: int, wrong: float, rng: np.random.Generator) -> Sp
 
 
 def median_radius(model: anasyn.Classifier, test: Split) -> float:
-    """In L2. A wrong answer's radius counts as 0."""
-    right = model.predict(test.images) == test.labels
-    return float(np.median(right * model.certify(test.images)))
+    return float(np.median(proved_radii(model, test)))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from benchmarks.rivals import plain_pgd, trades
 from benchmarks.tables import Table, percent
 
 
-def main(*presets: str, limit: int = 50, radius: float = 1.5) -> None:
+def main(*presets: str, limit: int = 1000, radius: float = 1.5) -> None:
     """Attack the TRADES authors' MNIST network, whose arrays are in trades-mnist-weights.npz."""
     test, network = load_data("mnist").test, trades(data_path("trades-mnist-weights"))
     sample = evaluate(network, test, limit=limit)

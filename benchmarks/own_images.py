@@ -1,4 +1,4 @@
-"""What a user with their own files meets: a small folder, rejection, large photos, many files."""
+"""What a user with their own files meets: rejection, large photos, many files and images."""
 
 import json
 import tempfile
@@ -11,32 +11,10 @@ from PIL import Image
 
 import anasyn
 from anasyn.api.loading import SHIPPED
-from benchmarks.common import AS_SHIPPED, PRINT_PEAK, accuracy, evaluate, load_data, process
+from benchmarks.common import AS_SHIPPED, PRINT_PEAK, evaluate, load_data, process
 from benchmarks.tables import Table, percent
 
 app = cyclopts.App()
-
-
-@app.command
-def small(each: int = 50, seeds: int = 3, updates: int | None = None) -> None:
-    """The default `anasyn train` on folders of random MNIST training images."""
-    train, test, _ = load_data("mnist")
-    table = Table("small-folders", "sample", "seconds", "accuracy")
-    for seed in range(seeds):
-        with tempfile.TemporaryDirectory() as folder:
-            order = np.random.default_rng(seed).permutation(len(train))
-            for digit in range(10):
-                Path(folder, "data", str(digit)).mkdir(parents=True)
-                for row in order[train.labels[order] == digit][:each]:
-                    picture = Image.fromarray(train.images[row, 0].numpy())
-                    picture.save(Path(folder, "data", str(digit), f"{row}.png"))
-            model = Path(folder, "model")
-            flags = "--out", model, *["--updates", updates] * (updates is not None)
-            taken, *_ = process("-m", "anasyn", "train", Path(folder, "data"), *flags)
-            result = evaluate(anasyn.load(model), test)
-        settings = "the defaults" if updates is None else f"{updates} updates"
-        sample, spent = f"{len(test):,} test images", f"{settings}, on {each} images a class"
-        table.add(seed, taken, accuracy(result), sample=sample, budget=spent)
 
 
 @app.command
@@ -92,32 +70,27 @@ def files(count: int = 100_000) -> None:
 
 GROWTH = """
 import json, sys, time, anasyn.configs, benchmarks.common
+method, count, updates = json.loads(sys.argv[1])
 train = benchmarks.common.load_data("mnist").train
-count = int(sys.argv[2])
 images, labels = train.images[:count], train.labels[:count]
 started = time.perf_counter()
-fixed = {"lens": "subspace"} if sys.argv[1] == "atlas" else {}
-config = anasyn.configs.config_type(sys.argv[1])(updates=int(sys.argv[3]), **fixed)
-model = anasyn.fit(images, labels, config, progress=False)
-trained = time.perf_counter()
-model.predict(images)
-print(json.dumps([trained - started, time.perf_counter() - trained]))
+model = anasyn.fit(images, labels, anasyn.configs.config_type(method)(updates=updates))
+trained = time.perf_counter() - started
+predicted = count / benchmarks.common.images_per_second(model, images)
+print(json.dumps([benchmarks.common.budget(model), trained, predicted]))
 """
 
 
 @app.command
-def growth(*methods: str, images: int = 6000, updates: int = 100) -> None:
-    """Training and prediction on some MNIST images, and on ten times as many.
-
-    Both get as many updates, and hold all the images: what grows is the work beside those.
-    """
+def growth(*methods: str, images: int = 6000, updates: int | None = None) -> None:
+    """Training and prediction on some MNIST images, and on ten times as many."""
     columns = "training (s)", "predicting (s)", "peak memory (MB)"
     table = Table("growth", "method", "images", *columns, keys=2)
     for method in methods or ("atlas", "eabs"):
         for count in (images, 10 * images):
-            _, peak, output = process("-c", GROWTH, method, count, updates)
-            about = {"sample": "one run", "budget": f"{updates} updates"}
-            table.add(f"`{method}`", count, *json.loads(output), peak, **about)
+            _, peak, output = process("-c", GROWTH, json.dumps([method, count, updates]))
+            spent, *times = json.loads(output)
+            table.add(f"`{method}`", count, *times, peak, sample="one run", budget=spent)
 
 
 if __name__ == "__main__":
