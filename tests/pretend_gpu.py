@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 aten, T, GPU = torch.ops.aten, torch.Tensor, torch.device("cuda", 0)
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+BAGS = {aten._embedding_bag, aten._embedding_bag_forward_only}
 
 
 def storage(tensor):
@@ -37,6 +38,8 @@ class Kernels(TorchDispatchMode):
         checked = inputs
         if op.overloadpacket in INDEXING:  # CPU indices may select from a GPU tensor
             checked = [x for x in args if isinstance(x, T)]
+        if op.overloadpacket in BAGS:  # torch makes its third input, the offsets, out of our sight
+            checked = inputs[:2] + inputs[3:]
         # Backward formulas make new tensors in C++, on what they take to be the CPU.
         if not self.backward and any(x.ndim and not on_gpu(x) for x in checked):
             raise RuntimeError(f"{op} got tensors on both the CPU and the GPU")
