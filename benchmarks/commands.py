@@ -4,9 +4,9 @@ PHOTOS = ("svhn-resplit", "gtsrb-third")
 
 COMMANDS = [
     "datasets mnist mnist-eabs mnist-atlas mnist-abs mnist-latent mnist-tree mnist-code",
-    "datasets mnist 'eabs --attack l2:1.8 --attack-steps 2' 'atlas --lens shapes --radius 0'",
+    "datasets mnist 'eabs --attack l2:1.8 --attack-steps 2'",
     "datasets mnist mnist-abs-binary mnist-eabs mnist-atlas adversarial-cnn --attack linf:0.3",
-    *(f"datasets {data} atlas 'atlas --radius 0.5' 'atlas --lens subspace'" for data in PHOTOS),
+    *(f"datasets {data} atlas 'atlas --radius 0.5'" for data in PHOTOS),
     "datasets svhn-resplit 'atlas --lens shapes --attack l2:0.75' 'eabs --attack l2:0.5'",
     *(f"datasets {data} cnn adversarial-cnn" for data in ("mnist", *PHOTOS)),
     "proofs",
