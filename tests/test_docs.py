@@ -52,6 +52,20 @@ def test_the_demo_rejects_its_strangers_and_rests_on_enough_images(workplace, tm
     assert (folder / "report" / "report.html").exists()
 
 
+def test_the_readme_repeats_the_results():
+    def rows(path):
+        """Of the tables, without their intervals."""
+        lines = re.sub(r" \([\d.-]+\)", "", path.read_text("utf-8")).splitlines()
+        return [[cell.strip() for cell in line.split("|")] for line in lines]
+
+    measured = [
+        [row[1], *row[3:6], *row[7:]] for row in rows(ROOT / "docs/results.md") if len(row) == 10
+    ]
+    repeated = [row[2:] for row in rows(ROOT / "README.md") if len(row) == 9 and "`" in row[2]]
+    assert repeated
+    assert [row for row in repeated if row not in measured] == []
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     path = ROOT / page if page == "README.md" else ROOT / "docs" / page

@@ -64,7 +64,8 @@ class Solved(NamedTuple):
         ]
 
     def _mapped(self, function: Callable[..., Tensor]) -> Self:
-        return self._make([*map(function, self[:-1]), self.each])
+        centres, frames, offsets, affine, columns, gram, constants = map(function, self[:-1])
+        return type(self)(centres, frames, offsets, affine, columns, gram, constants, self.each)
 
     @property
     def points_at_once(self) -> int:
