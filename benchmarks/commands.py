@@ -43,6 +43,7 @@ COMMANDS = [
     "second_day export hands",
     "own_images files",
     "own_images growth",
+    "own_images many mnist-atlas mnist-eabs",
     "copies",
     "limits",
 ]

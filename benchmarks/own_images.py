@@ -11,7 +11,14 @@ from PIL import Image
 
 import anasyn
 from anasyn.api.loading import SHIPPED
-from benchmarks.common import AS_SHIPPED, PRINT_PEAK, evaluate, load_data, process
+from benchmarks.common import (
+    AS_SHIPPED,
+    PRINT_PEAK,
+    evaluate,
+    images_per_second,
+    load_data,
+    process,
+)
 from benchmarks.tables import Table, percent
 
 app = cyclopts.App()
@@ -75,22 +82,30 @@ train = benchmarks.common.load_data("mnist").train
 images, labels = train.images[:count], train.labels[:count]
 started = time.perf_counter()
 model = anasyn.fit(images, labels, anasyn.configs.config_type(method)(updates=updates))
-trained = time.perf_counter() - started
-predicted = count / benchmarks.common.images_per_second(model, images)
-print(json.dumps([benchmarks.common.budget(model), trained, predicted]))
+print(json.dumps([time.perf_counter() - started, benchmarks.common.budget(model)]))
 """
 
 
 @app.command
 def growth(*methods: str, images: int = 6000, updates: int | None = None) -> None:
-    """Training and prediction on some MNIST images, and on ten times as many."""
-    columns = "training (s)", "predicting (s)", "peak memory (MB)"
-    table = Table("growth", "method", "images", *columns, keys=2)
+    """Training on some MNIST images, and on ten times as many."""
+    table = Table("growth", "method", "images", "training (s)", "peak memory (MB)", keys=2)
     for method in methods or ("atlas", "eabs"):
         for count in (images, 10 * images):
             _, peak, output = process("-c", GROWTH, json.dumps([method, count, updates]))
-            spent, *times = json.loads(output)
-            table.add(f"`{method}`", count, *times, peak, sample="one run", budget=spent)
+            taken, spent = json.loads(output)
+            table.add(f"`{method}`", count, taken, peak, sample="one run", budget=spent)
+
+
+@app.command
+def many(*models: str, images: int = 6000) -> None:
+    """`predict` on some MNIST images, and on ten times as many."""
+    train, counts = load_data("mnist").train, (images, 10 * images)
+    table = Table("many", "model", *(f"seconds for {count:,}" for count in counts), "times as long")
+    for name in models or SHIPPED:
+        model = anasyn.load(name)
+        few, more = (count / images_per_second(model, train.images[:count]) for count in counts)
+        table.add(f"`{name}`", few, more, more / few, sample="training images", budget=AS_SHIPPED)
 
 
 if __name__ == "__main__":

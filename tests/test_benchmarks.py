@@ -38,6 +38,7 @@ TINY = [
     "misleading_gradients quick --limit 2",
     "own_images files --count 10",
     "own_images growth atlas --images 20 --updates 0",
+    "own_images many atlas --images 2",
     "own_images rejection atlas --others 3",
     "rejection classes toy/3 --draws 1 --updates 1",
     "rejection rare mnist --few 2 --many 5 --draws 1 --updates 1",
