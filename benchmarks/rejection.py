@@ -8,7 +8,7 @@ from PIL import Image
 import anasyn
 from anasyn.classifiers.calibration import auroc
 from anasyn.data.splits import Split, indices_of
-from anasyn.rivals.cnn import for_updates, train_cnn
+from anasyn.rivals.cnn import for_seconds, train_cnn
 from benchmarks.common import load_data, trained
 from benchmarks.rivals import largest_logits
 from benchmarks.tables import Table, percent
@@ -20,7 +20,8 @@ app = cyclopts.App()
 def classes(*names: str, draws: int = 5, updates: int | None = None) -> None:
     """A name such as `hands/8` knows 8 random classes, anew for each draw.
 
-    For the share caught, half of the known test images calibrate the model, with `keep=0.95`.
+    The CNN trains for as long as the atlas took. For the share caught, half of the known test
+    images calibrate the model, with `keep=0.95`.
     """
     columns = "AUROC", "small CNN's largest logit", "caught", "known rejected"
     table = Table("new-classes", "data", *columns)
@@ -32,8 +33,8 @@ def classes(*names: str, draws: int = 5, updates: int | None = None) -> None:
             known = rng.permutation(np.unique(train.labels))[: int(count)]
             data, inside = (some[indices_of(np.isin(some.labels, known))] for some in (train, test))
             sides = inside.images, test.images[indices_of(~np.isin(test.labels, known))]
-            model = trained(data, anasyn.Atlas(updates=updates), seed)[0]
-            network = train_cnn(data, for_updates(updates or 1500), seed=seed)
+            model, taken = trained(data, anasyn.Atlas(updates=updates), seed)
+            network = train_cnn(data, for_seconds(taken), seed=seed)
             first, second = (inside[rows] for rows in inside.hold_out(0.5, seed))
             strict = model.calibrate(first.images, first.labels, groups=first.groups)
             runs.append(

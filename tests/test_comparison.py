@@ -12,12 +12,16 @@ from anasyn import AnasynError
 from anasyn.api import contenders
 from anasyn.data.splits import Split
 from anasyn.report.advice import advise
-from anasyn.rivals.cnn import for_updates, train_cnn
+from anasyn.rivals.cnn import train_cnn
 from anasyn.rivals.neighbours import NearestNeighbour
 from anasyn.robustness.accuracy import wilson_interval
 from anasyn.robustness.presets import PRESETS
 
 BRIEF = anasyn.Preset(steps=5, rivals=1, restarts=0, queries=1, checked=1, exhaustive=False)
+
+
+def for_updates(count):
+    return (update / count for update in range(count))
 
 
 @pytest.fixture

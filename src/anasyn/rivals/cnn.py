@@ -38,12 +38,8 @@ def small_cnn(shape: Shape, classes: int) -> nn.Module:
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
 
 
-def for_updates(count: int) -> Iterator[float]:
-    """A budget: before each update, the share of it that is spent."""
-    return (update / count for update in range(count))
-
-
 def for_seconds(seconds: float) -> Iterator[float]:
+    """A budget: before each update, the share of it that is spent."""
     started, spent = time.perf_counter(), 0.0
     while spent < 1:
         yield spent
