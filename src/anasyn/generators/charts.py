@@ -98,7 +98,10 @@ class Solved(NamedTuple):
         return (gaps - gaps @ frames.mT @ frames)[..., 0, :]
 
     def projected(self, charts: Tensor, gaps: Tensor) -> Tensor:
-        """U'U d, for each d (..., dimensions) in its own one of `charts` (...)."""
+        """U'U d, for each d (..., dimensions) in its own one of `charts` (...).
+
+        For several charts a point. `residuals` has plain products, which ONNX can hold.
+        """
         return _each_times(_each_times(gaps, self.columns, charts), self.frames, charts)
 
     def energies_of(self, charts: Tensor, points: Tensor) -> Tensor:
