@@ -44,7 +44,7 @@ PROTOCOLS = {
     "mnist": Protocol("l2:1.5", 2000, 45, (2.0, 10), ("fashion-mnist", "hands", "steel")),
     "svhn-resplit": Protocol("l2:0.5", 1000, 33, (0.5, 3), ("gtsrb-third", "hands", "steel")),
     "gtsrb-third": Protocol("l2:0.5", 1000, 9, (0.5, 3), ("svhn-resplit", "hands", "steel")),
-    "cifar10": Protocol("l2:36/255", 1000, 35, (36 / 255, 3), ("svhn-resplit", "hands", "steel")),
+    "cifar10": Protocol("l2:36/255", 1000, 24, (36 / 255, 3), ("svhn-resplit", "hands", "steel")),
 }
 STRANGERS_EACH, KEPT = 400, 0.95
 
