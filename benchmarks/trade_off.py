@@ -32,11 +32,11 @@ def main(updates: int = 400) -> None:
         )
         return 100 * shares[0], 100 * shares[1 + RADII.index(1.5)]
 
+    measure(anasyn.Atlas(updates=0))
     curve = {
         r: measure(anasyn.Atlas(lens="subspace", radius=r, updates=updates))
         for r in (0, 0.5, 1, 1.6)
     }
-    measure(anasyn.Atlas(updates=0))
     for count in (0, updates):
         measure(anasyn.Atlas(start="mnist-eabs", updates=count))
 
