@@ -134,13 +134,15 @@ def test_a_small_step_along_the_gradient_lowers_the_margin_to_any_class(model, r
     x = X.clone().requires_grad_()
     logits = model(x)
     contenders = logits.argsort(descending=True)[:, [rank, 0]]
-    (gradient,) = torch.autograd.grad(logits.gather(1, contenders).diff().sum(), x)
+    before = logits.gather(1, contenders).diff()
+    (gradient,) = torch.autograd.grad(before.sum(), x)
     # Behind a threshold, a step must carry some pixel across it.
-    steps = (0, 0.25) if getattr(model.config, "binary", False) else np.linspace(0, 0.02, 4)
+    steps = [0.25] if getattr(model.config, "binary", False) else np.linspace(0, 0.02, 4)[1:]
     path = [(X - step * gradient.sign()).clamp(0, 1) for step in steps]
-    margins = torch.cat([model(some).gather(1, contenders).diff() for some in path], dim=1)
-    # The median, because an energy jumps where its search moves to another start.
-    assert (margins.diff().median(dim=1).values < 0).all()
+    after = torch.cat([model(some).gather(1, contenders).diff() for some in path], dim=1)
+    assert (after.diff(prepend=before).median(dim=1).values < 0).all()
+    # An energy jumps where its search moves to another start, which may undo one image's fall.
+    assert (after[:, -1:] >= before).sum() <= (1 if model.pipeline.searches_latents else 0)
 
 
 @pytest.mark.parametrize("name", METHODS)
