@@ -172,6 +172,15 @@ def test_proved_answers_survive_any_precision_of_the_predictor(setting, request,
         assert model(images).argmax(1)[proved].equal(answers[proved])
 
 
+@pytest.mark.parametrize("prefix", ["ONEDNN", "DNNL"])
+@pytest.mark.parametrize(("mode", "is_exact"), [("BF16", True), ("STRICT", False)])
+def test_float64_is_used_if_onednn_is_told_to_round(prefix, mode, is_exact, monkeypatch):
+    model, images = trained("atlas"), torch.from_numpy(IMAGES).flatten(1)
+    exact = model.pipeline.solved[torch.float64](images).float()
+    monkeypatch.setenv(f"{prefix}_DEFAULT_FPMATH_MODE", mode)
+    assert model.pipeline(images).values.equal(exact) == is_exact
+
+
 @pytest.mark.parametrize("attack", ["l2:1.5", "linf:0.25", "l1:6"])
 def test_no_attack_of_ours_or_autoattacks_lands_inside_a_radius(attack):
     brief = Preset(steps=20, rivals=3, restarts=1, queries=20, checked=8, exhaustive=True)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, Generic, Self, TypeVar
@@ -245,4 +246,7 @@ def _float32_is_ieee(device: torch.device) -> bool:
     """False wherever a product might use TF32 or bfloat16, or oneDNN has been switched off."""
     mkldnn: Any = torch.backends.mkldnn
     precisions = {mkldnn.matmul.fp32_precision, mkldnn.conv.fp32_precision}
-    return device.type == "cpu" and mkldnn.enabled and precisions <= {"none", "ieee"}
+    # These lower oneDNN's precision behind torch's back. Guides to ARM servers advise them.
+    for variable in ("ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE"):
+        precisions.add(os.environ.get(variable, "strict").lower())
+    return device.type == "cpu" and mkldnn.enabled and precisions <= {"none", "ieee", "strict"}
