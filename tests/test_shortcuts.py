@@ -7,6 +7,8 @@ from conftest import normal, shapes, trained
 from test_certificates import KINDS, random_atlas
 
 import anasyn
+from anasyn import tensors
+from anasyn.lenses.base import sum_error
 from anasyn.search.screen import Screen
 from anasyn.search.searcher import Searcher
 
@@ -65,3 +67,27 @@ def test_the_screened_atlas_gives_the_float64_answers_even_at_a_boundary():
     assert model.pipeline.screen
     answers = model.predict(images.view(-1, 1, 28, 28))
     assert answers.tolist() == exact(images).float().argmin(1).tolist()
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (1, 9, 70), (70, 9, 1), (33, 1, 20), (700, 145, 50)])
+def test_a_product_by_convolution_stays_within_the_proofs_rounding(sizes, monkeypatch):
+    monkeypatch.setattr(tensors, "LARGE_PRODUCT", 0)
+    rows, terms, columns = sizes
+    first, second = normal(rows, terms).requires_grad_(), normal(terms, columns).T
+    product = tensors.all_dots(first, second)
+    exact, size = first.double() @ second.double().T, first.abs() @ second.abs().T
+    assert product.is_contiguous()
+    assert ((product - exact).abs() <= sum_error(terms) * size).all()
+    (gradient,) = torch.autograd.grad(product.square().sum() / 2, first)
+    torch.testing.assert_close(gradient, product @ second, atol=1e-2, rtol=1e-4)
+
+
+def test_large_products_change_no_answer_and_no_gradient(model, monkeypatch):
+    def logits_and_gradient():
+        images = torch.from_numpy(shapes(4, seed=1)[0]).requires_grad_()
+        logits = model(images)
+        return logits, *torch.autograd.grad(logits[:, 0].sum(), images)
+
+    plain = logits_and_gradient()
+    monkeypatch.setattr(tensors, "LARGE_PRODUCT", 0)
+    torch.testing.assert_close(logits_and_gradient(), plain, atol=1e-2, rtol=1e-3)

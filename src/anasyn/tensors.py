@@ -8,10 +8,35 @@ from typing import Any
 import torch
 from torch import Tensor
 
+LARGE_PRODUCT = 5_000_000
+"""Multiplications, below which oneDNN's call costs more than it saves."""
+
 
 def dot(first: Tensor, second: Tensor) -> Tensor:
     """The inner product along the last axis. The other axes broadcast."""
     return (first * second).sum(dim=-1)
+
+
+def all_dots(first: Tensor, second: Tensor) -> Tensor:
+    """`first @ second.T`.
+
+    A large one runs as a 1x1 convolution, because torch gives those to oneDNN. MKL, which gets
+    its products, leaves AVX-512 unused on AMD processors, and runs at under half the rate.
+    oneDNN takes half a millisecond to compile each new shape.
+    """
+    is_traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    if is_traced or first.numel() * len(second) < LARGE_PRODUCT or not _suits_onednn(first):
+        return first @ second.T
+    cells, kernels = first.contiguous()[None, :, None], second.contiguous()[:, None, None]
+    maps = torch.mkldnn_convolution(
+        cells.movedim(3, 1), kernels.movedim(3, 1), None, (0, 0), (1, 1), (1, 1), groups=1
+    )
+    return maps[0, :, :, 0].T
+
+
+def _suits_onednn(matrix: Tensor) -> bool:
+    is_on = torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
+    return is_on and matrix.device.type == "cpu" and matrix.dtype == torch.float32
 
 
 def full_precision(beside: Tensor) -> AbstractContextManager[object]:

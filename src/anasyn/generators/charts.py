@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from anasyn.tensors import dot
+from anasyn.tensors import all_dots, dot
 
 VALUES_IN_CACHE = 1_000_000
 
@@ -79,7 +79,7 @@ class Solved(NamedTuple):
 
     def along(self, points: Tensor) -> Tensor:
         """U d for every chart and point, (charts, rank, points), by one matrix product."""
-        return (self.affine @ F.pad(points, (0, 1), value=1).T).view(*self.gram.shape[:2], -1)
+        return all_dots(self.affine, F.pad(points, (0, 1), value=1)).view(*self.gram.shape[:2], -1)
 
     def scores(self, points: Tensor, along: Tensor) -> Tensor:
         """(charts, points)."""

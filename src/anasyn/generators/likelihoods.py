@@ -78,9 +78,9 @@ class Likelihood(nn.Module):
     def bank_offsets(self, centred: Tensor, costs: Tensor) -> Tensor:
         return costs + dot(centred, centred)
 
-    def bank_scores(self, queries: Tensor, keys: Tensor, offsets: Tensor) -> Tensor:
-        """(tiles, rows, entries), from (tiles, rows, planes, d), (tiles, entries, d), offsets."""
-        return torch.baddbmm(offsets[:, None], queries[:, :, 0], keys.mT, alpha=-2)
+    def bank_scores(self, products: Tensor, offsets: Tensor) -> Tensor:
+        """(..., rows, entries). It overwrites `products` (..., rows * planes, entries)."""
+        return products.mul_(-2).add_(offsets)
 
 
 class Smoothed(Likelihood):
@@ -199,10 +199,10 @@ class FreeGain(Likelihood):
     def bank_offsets(self, centred: Tensor, costs: Tensor) -> Tensor:
         return costs
 
-    def bank_scores(self, queries: Tensor, keys: Tensor, offsets: Tensor) -> Tensor:
+    def bank_scores(self, products: Tensor, offsets: Tensor) -> Tensor:
         """The best gain takes away the square of the target's part along the drawing."""
-        along = (queries.flatten(1, 2) / self.length) @ keys.mT
-        return offsets[:, None] - torch.unflatten(along.square_(), 1, (-1, self.planes)).sum(2)
+        squares = torch.unflatten(products.square_(), -2, (-1, self.planes)).sum(-2)
+        return offsets.sub(squares, alpha=self.length**-2)
 
     def _contrast(self, detail: Tensor) -> Tensor:
         floor = self.spec.noise**2 * self.shape.pixels

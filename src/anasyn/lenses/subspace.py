@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from anasyn.lenses.base import Lens, sum_error
-from anasyn.tensors import dot
+from anasyn.tensors import all_dots, dot
 
 
 class Subspace(Lens):
@@ -33,7 +33,7 @@ class Subspace(Lens):
 
     def with_errors(self, images: Tensor) -> tuple[Tensor, Tensor]:
         centred = images - self.mean
-        return centred @ self.axes, self.error_growth * centred.detach().norm(dim=1)
+        return all_dots(centred, self.axes.T), self.error_growth * centred.detach().norm(dim=1)
 
     @property
     def error_growth(self) -> float:

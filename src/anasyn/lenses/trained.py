@@ -12,6 +12,7 @@ from anasyn.data.images import Shape
 from anasyn.lenses.base import Lens, sum_error
 from anasyn.lenses.layers import Blend, Convolution, Fold, Largest, spectral_bound
 from anasyn.specs import LensSpec
+from anasyn.tensors import all_dots
 
 
 class TrainedLens(Lens):
@@ -82,7 +83,7 @@ class TrainedLens(Lens):
         for factor, stage in zip(self.error_factors, self._stages(images), strict=True):
             errors += factor * torch.linalg.vector_norm(stage.detach(), dim=[*range(1, stage.ndim)])
         in_colour = sum_error(0) * math.sqrt(self.shape.pixels) * self.light
-        return stage @ self.axes.T, errors + in_colour
+        return all_dots(stage, self.axes), errors + in_colour
 
     @property
     def error_growth(self) -> float:

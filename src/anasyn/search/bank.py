@@ -12,6 +12,7 @@ from anasyn.generators.generator import Generator
 from anasyn.search.tiles import Pairs, chunk_rows, map_tiles
 from anasyn.seeds import stream
 from anasyn.specs import SearchSpec
+from anasyn.tensors import all_dots
 
 
 class Bank(nn.Module):
@@ -77,29 +78,27 @@ class Bank(nn.Module):
 
         It is for groups of one size.
         """
-        centred, score = self._centred(targets), self.likelihood.bank_scores
-        keys, offsets = self.keys[None], self.offsets[None]
-        best = [
-            score(some[None], keys, offsets).view(len(some), len(self.sizes), -1).min(dim=2)
-            for some in self._project(centred).split(self._at_once(offsets.numel()))
-        ]
-        scores, entries = (torch.cat(parts) for parts in zip(*best, strict=True))
+
+        def best(queries: Tensor) -> tuple[Tensor, Tensor]:
+            products = all_dots(queries.flatten(0, 1), self.keys)
+            scores = self.likelihood.bank_scores(products, self.offsets)
+            return scores.view(len(queries), len(self.sizes), -1).min(dim=2)
+
+        centred = self._centred(targets)
+        parts = self._project(centred).split(self._at_once(len(self.keys)))
+        scores, entries = map(torch.cat, zip(*map(best, parts), strict=True))
         return scores + self.likelihood.bank_target_errors(centred)[:, None], self.latents[entries]
 
     def look_up_pairs(self, targets: Tensor, pairs: Pairs) -> tuple[Tensor, Tensor]:
         """The same for each pair, at a cost that does not depend on the number of groups."""
-        queries, score = (
-            self._project(centred := self._centred(targets)),
-            self.likelihood.bank_scores,
-        )
+        queries = self._project(centred := self._centred(targets))
 
         def best(groups: Tensor, tile: Tensor) -> tuple[Tensor, ...]:
             sizes = self.sizes[groups, None]
             places = torch.arange(int(sizes.max()), device=groups.device).minimum(sizes - 1)
             rows = self.firsts[groups, None] + places  # a short bank repeats its last entry
-            scores = score(
-                queries[pairs.images[tile]], F.embedding(rows, self.keys), self.offsets[rows]
-            )
+            products = queries[pairs.images[tile]].flatten(1, 2) @ F.embedding(rows, self.keys).mT
+            scores = self.likelihood.bank_scores(products, self.offsets[rows][:, None])
             lowest, entries = scores.min(dim=2)
             return lowest, places.gather(1, entries)
 

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from anasyn.generators.charts import Solved
+from anasyn.search.tiles import bucketed
 from anasyn.tensors import dot
 
 
@@ -23,6 +24,8 @@ class Screen:
     """Added to W'M W. It only lowers the bounds, by far more than float64 could raise them."""
     MIN_CLASS_ROWS, MIN_POINTS = 200, 100
     """With less work for each class, one product for all is quicker than a product for each."""
+    ROWS_STEP = 16
+    """A class's points are padded to a multiple of this, so that few products are compiled."""
 
     def __init__(self, charts: Solved, quick: Solved) -> None:
         """From the same charts in float64 and in float32. Its errors are those of the second."""
@@ -63,4 +66,5 @@ class Screen:
         chosen = wanted.nonzero()[:, 1].split(wanted.sum(1).tolist())
         for charts, own, rows in zip(self.classes, scores, chosen, strict=True):
             if len(rows):
-                own[rows] = charts.class_scores(points[rows])[:, 0]
+                padded = rows[bucketed(len(rows), self.ROWS_STEP, rows.device)]
+                own[rows] = charts.class_scores(points[padded])[: len(rows), 0]

@@ -47,7 +47,7 @@ def chunk_rows(pixels: int, device: torch.device) -> int:
 
 
 def bucketed(count: int, least: int, device: torch.device) -> Tensor:
-    """range(count), with its last repeated up to one of few lengths: each costs a CUDA graph."""
+    """range(count), with its last repeated up to one of few lengths: each must be compiled."""
     step = max(least, 2 ** (count.bit_length() - 1) // 4)
     return torch.arange(step * math.ceil(count / step), device=device).clamp(max=count - 1)
 
