@@ -34,7 +34,7 @@ class Protocol(NamedTuple):
     threat: str
     attacked: int
     minutes: float
-    """The most that any row trains, on one core. A CNN uses all of it."""
+    """The most that any row trains, on one core of the table's processor. A CNN uses all of it."""
     cnn_attack: tuple[float, int]
     """The L2 radius and the steps of the adversarial CNN's training."""
     strangers: tuple[str, ...]
@@ -45,6 +45,7 @@ PROTOCOLS = {
     "svhn-resplit": Protocol("l2:0.5", 1000, 33, (0.5, 3), ("gtsrb-third", "hands", "steel")),
     "gtsrb-third": Protocol("l2:0.5", 1000, 9, (0.5, 3), ("svhn-resplit", "hands", "steel")),
     "cifar10": Protocol("l2:36/255", 1000, 24, (36 / 255, 3), ("svhn-resplit", "hands", "steel")),
+    "omniglot": Protocol("l2:0.5", 1000, 20, (0.5, 3), ("fashion-mnist", "hands", "steel")),
 }
 STRANGERS_EACH, KEPT = 400, 0.95
 
@@ -90,7 +91,8 @@ def main(
 ) -> None:
     """A row is a shipped model, a rival, or a method with its flags: "atlas --radius 0.5".
 
-    Another `attack` than the data's own has a table of its own.
+    Another `attack` than the data's own has a table of its own. On another processor, give the
+    rivals as many `minutes` as the slowest of our rows took there.
     """
     (train, test, _), protocol = load_data(data), PROTOCOLS[data]
     protocol = protocol._replace(minutes=minutes or protocol.minutes)

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 import anasyn
 from anasyn.report.figures import save_figure
-from benchmarks.common import PICTURES, budget, load_data, proved_radii, trained
+from benchmarks.common import PICTURES, budget, load_data, trained
 from benchmarks.proofs import RADII
 from benchmarks.tables import Table, percent
 
@@ -20,7 +20,7 @@ def main(updates: int = 400) -> None:
     def measure(config: anasyn.Atlas) -> tuple[float, float]:
         model, _ = trained(train, config)
         right = model.predict(test.images) == test.labels
-        radii = proved_radii(model, test)
+        radii = right * model.certify(test.images)
         shares = [share.mean() for share in (right, *(radii > radius for radius in RADII))]
         trained_for = model.config.radius if config.updates else "untrained"
         table.add(
