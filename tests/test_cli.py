@@ -30,6 +30,11 @@ def test_train_passes_its_flags_over_the_preset(run, folder):
     assert (config.name, config.decoder, config.bank, config.binary) == ("abs", "paper", 7, True)
 
 
+def test_a_radius_may_be_a_fraction(run, folder):
+    assert run("train", "shapes.npz", "--updates", 0, "--radius", "36/255", "--out", "new")[0] == 0
+    assert anasyn.load("new").config.radius == 36 / 255
+
+
 def test_train_replaces_a_model_only_if_it_is_named(run, folder):
     command = ("train", "shapes.npz", "--updates", 0)
     assert run(*command)[0] == 0
@@ -111,6 +116,9 @@ def test_compare(run, folder, brief_attacks, monkeypatch):
         ("train shapes.npz --latent-size 4", "--latent-size is not a setting of atlas"),
         ("train shapes.npz --preset paper", "atlas has no paper preset"),
         ("train shapes.npz --updates many", "--updates"),
+        ("train shapes.npz --attack-radius 8/0", "such as 0.5 or 36/255"),
+        ("train shapes.npz --radius 1e999999999", "radius must be"),
+        ("evaluate model shapes.npz --attack l2:1e999999999", "l2:1.5"),
         ("train shapes.npz --device cuda:99", "cuda:99 is not available"),
         ("train shapes.npz --flip", "--flip"),
         ("compare shapes.npz --out dot.png", "Cannot write dot.png"),

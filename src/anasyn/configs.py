@@ -335,6 +335,15 @@ CONFIGS: dict[str, type[Config]] = {
 DEFAULT_METHOD = "atlas"
 
 
+def read_radius(text: str) -> float:
+    """A number, or a fraction such as 8/255."""
+    above, is_fraction, below = text.partition("/")
+    try:
+        return float(above) / (float(below) if is_fraction else 1)
+    except (ValueError, ZeroDivisionError):
+        raise AnasynError("A radius is a number or a fraction, such as 0.5 or 36/255.") from None
+
+
 def as_flags(settings: Mapping[str, Any]) -> str:
     """As they would be typed on the command line."""
 

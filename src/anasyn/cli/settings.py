@@ -1,18 +1,19 @@
 """The flags of `train` and of the search, made from the fields of the configurations."""
 
 import functools
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import fields, make_dataclass
 from typing import Annotated, Any, get_args
 
 import docstring_parser
-from cyclopts import Group, Parameter
+from cyclopts import Group, Parameter, Token
 
-from anasyn.configs import CONFIGS, DEFAULT_METHOD, Config
+from anasyn.configs import CONFIGS, DEFAULT_METHOD, Config, read_radius
 from anasyn.errors import AnasynError
 
 COMMON = ("radius", "attack", "lens", "start", "updates")
 """The settings that most people need, in that order."""
+RADII = ("radius", "attack_radius")
 
 
 def flags(only: Container[str] | None = None) -> Any:
@@ -34,12 +35,17 @@ def flags(only: Container[str] | None = None) -> Any:
     for name in names:
         group = _group(name) if only is None else "Search (the defaults are the model's own)"
         kind: Any = kinds[name]
-        chosen.append(
-            (name, Annotated[kind | None, Parameter(help=helps[name], group=group)], None)
+        flag = Parameter(
+            help=helps[name], group=group, converter=_radius if name in RADII else None
         )
+        chosen.append((name, Annotated[kind | None, flag], None))
     holder = make_dataclass("Flags", chosen, kw_only=True)
     holder.__module__ = __name__  # cyclopts does not look inside the standard library's classes
     return Parameter(name="*")(holder)
+
+
+def _radius(_: object, tokens: Sequence[Token]) -> float:
+    return read_radius(tokens[0].value)
 
 
 def _group(setting: str) -> Group:

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any, Self
 
 from torch import Tensor
 
+from anasyn.configs import read_radius
 from anasyn.data.images import Shape
 from anasyn.errors import AnasynError
 from anasyn.robustness.norms import NORMS
@@ -31,8 +31,8 @@ class Threat:
     def parse(cls, text: str) -> Self:
         norm, _, radius = text.partition(":")
         try:
-            epsilon = float(Fraction(radius))
-        except (ValueError, ZeroDivisionError, OverflowError):
+            epsilon = read_radius(radius)
+        except AnasynError:
             raise AnasynError(f"Cannot read the attack {text!r}. {FORM}") from None
         return cls(norm.strip().lower(), epsilon)
 
