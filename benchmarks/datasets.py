@@ -45,7 +45,7 @@ PROTOCOLS = {
     "svhn-resplit": Protocol("l2:0.5", 1000, 33, (0.5, 3), ("gtsrb-third", "hands", "steel")),
     "gtsrb-third": Protocol("l2:0.5", 1000, 9, (0.5, 3), ("svhn-resplit", "hands", "steel")),
     "cifar10": Protocol("l2:36/255", 1000, 24, (36 / 255, 3), ("svhn-resplit", "hands", "steel")),
-    "omniglot": Protocol("l2:0.5", 1000, 20, (0.5, 3), ("fashion-mnist", "hands", "steel")),
+    "omniglot": Protocol("l2:0.5", 1000, 15, (0.5, 3), ("fashion-mnist", "hands", "steel")),
 }
 STRANGERS_EACH, KEPT = 400, 0.95
 
