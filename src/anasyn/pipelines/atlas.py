@@ -160,6 +160,9 @@ class AtlasPipeline(Pipeline, Generic[AnyLens]):
 class SubspaceAtlas(AtlasPipeline[Subspace]):
     """Its charts lie among the images, so they draw in closed form."""
 
+    values_at_once = 1_600_000
+    """It holds no feature maps, and the screen makes several calls for each class of a batch."""
+
     def __init__(self, blueprint: Blueprint) -> None:
         dimensions = blueprint.spec(ChartsSpec).dimensions
         super().__init__(blueprint, Subspace(blueprint.shape.pixels, dimensions))
