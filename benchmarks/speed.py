@@ -12,7 +12,6 @@ from anasyn.api.loading import SHIPPED
 from benchmarks import rivals
 from benchmarks.common import (
     AS_SHIPPED,
-    budget,
     images_per_second,
     labels_of,
     load_data,
@@ -82,7 +81,7 @@ def lenses(data: str, *names: str, updates: int | None = None) -> None:
     for name in names:
         models[f"`--lens {name}`"] = trained(train, anasyn.Atlas(lens=name, updates=updates))[0]
     images = torch.cat([test.images] * max(1, 2000 // len(test)))
-    add_rows(Table(f"speed-{data}", "model", *COLUMNS), models, images, budget(default))
+    add_rows(Table(f"speed-{data}", "model", *COLUMNS), models, images, "the defaults")
 
 
 if __name__ == "__main__":
