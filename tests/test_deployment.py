@@ -37,6 +37,13 @@ def exported(request, tmp_path_factory):
     return model, names, folder
 
 
+def test_onnx_runtime_opens_the_file_without_a_warning(exported, capfd):
+    import onnxruntime
+
+    onnxruntime.InferenceSession(exported[2] / "model.onnx")
+    assert capfd.readouterr().err == ""  # it warns of an `arange` that was given no dtype
+
+
 def test_onnx_gives_what_classify_gives(exported):
     import onnxruntime
 

@@ -74,8 +74,8 @@ class Solved(NamedTuple):
 
     def belong_to(self, class_ids: Tensor) -> Tensor:
         """(charts, len(class_ids)), bool: which charts are each class's own."""
-        owners = torch.arange(len(self.centres), device=class_ids.device) // self.each
-        return owners[:, None] == class_ids
+        charts = torch.arange(len(self.centres), dtype=class_ids.dtype, device=class_ids.device)
+        return charts[:, None] // self.each == class_ids
 
     def along(self, points: Tensor) -> Tensor:
         """U d for every chart and point, (charts, rank, points), by one matrix product."""
