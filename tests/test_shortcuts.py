@@ -69,7 +69,7 @@ def test_the_screened_atlas_gives_the_float64_answers_even_at_a_boundary():
     assert answers.tolist() == exact(images).float().argmin(1).tolist()
 
 
-@pytest.mark.parametrize("sizes", [(1, 1, 1), (1, 9, 70), (70, 9, 1), (33, 1, 20), (700, 145, 50)])
+@pytest.mark.parametrize("sizes", [(1, 9, 70), (70, 9, 1), (30_000, 1, 2), (700, 145, 50)])
 def test_a_product_by_convolution_stays_within_the_proofs_rounding(sizes, monkeypatch):
     monkeypatch.setattr(tensors, "LARGE_PRODUCT", 0)
     rows, terms, columns = sizes
@@ -80,6 +80,8 @@ def test_a_product_by_convolution_stays_within_the_proofs_rounding(sizes, monkey
     assert ((product - exact).abs() <= sum_error(terms) * size).all()
     (gradient,) = torch.autograd.grad(product.square().sum() / 2, first)
     torch.testing.assert_close(gradient, product @ second, atol=1e-2, rtol=1e-4)
+    slope = torch.func.jvp(lambda rows: tensors.all_dots(rows, second), (first,), (first,))[1]
+    torch.testing.assert_close(slope, product, atol=1e-4, rtol=1e-4)
 
 
 def test_large_products_change_no_answer_and_no_gradient(model, monkeypatch):

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 LARGE_PRODUCT = 5_000_000
@@ -24,14 +25,12 @@ def all_dots(first: Tensor, second: Tensor) -> Tensor:
     its products, leaves AVX-512 unused on AMD processors, and runs at under half the rate.
     oneDNN takes half a millisecond to compile each new shape.
     """
-    is_traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    is_traced = torch.compiler.is_compiling()
     if is_traced or first.numel() * len(second) < LARGE_PRODUCT or not _suits_onednn(first):
         return first @ second.T
     cells, kernels = first.contiguous()[None, :, None], second.contiguous()[:, None, None]
-    maps = torch.mkldnn_convolution(
-        cells.movedim(3, 1), kernels.movedim(3, 1), None, (0, 0), (1, 1), (1, 1), groups=1
-    )
-    return maps[0, :, :, 0].T
+    # The dilation changes no value. Without it, torch keeps to MKL when it has one thread.
+    return F.conv2d(cells.movedim(3, 1), kernels.movedim(3, 1), dilation=2)[0, :, :, 0].T
 
 
 def _suits_onednn(matrix: Tensor) -> bool:

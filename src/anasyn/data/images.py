@@ -83,7 +83,7 @@ def check_bytes(count: int, subject: str = "it unpacks to") -> None:
 
 def to_unit(images: Tensor) -> Tensor:
     """float32 in [0, 1]."""
-    return images.float() / 255 if images.dtype == torch.uint8 else images.float()
+    return images.float().div_(255) if images.dtype == torch.uint8 else images.float()
 
 
 def as_tensor(images: Images, shape: Shape | None = None) -> Tensor:
