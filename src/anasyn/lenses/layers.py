@@ -48,7 +48,7 @@ class Fold(nn.Module):
     """The absolute value of every other channel. Unlike ReLU it keeps lengths, and so margins."""
 
     def forward(self, maps: Tensor) -> Tensor:
-        slopes = torch.arange(maps.shape[1], device=maps.device) % 2 * 2 - 1
+        slopes = torch.arange(maps.shape[1], dtype=torch.int64, device=maps.device) % 2 * 2 - 1
         return F.prelu(maps, slopes.to(maps.dtype))
 
 
