@@ -135,7 +135,9 @@ class TrainedLens(Lens):
         if self.light:  # the mean colour is orthogonal to all that the maps were made from
             colours = (means.flatten(1) - 0.5) * math.sqrt(self.shape.height * self.shape.width)
             constant = self.level.expand(images.shape[0], 1)
-            features = torch.cat([features, self.tint.clamp(-1, 1) * colours, constant], dim=1)
+            # Expanded first, because ONNX Runtime prints warnings for a clamped constant.
+            tints = self.tint.expand_as(colours).clamp(-1, 1)
+            features = torch.cat([features, tints * colours, constant], dim=1)
         yield features
 
 
