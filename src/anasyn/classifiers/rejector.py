@@ -78,6 +78,6 @@ def probabilities(logits: Tensor, doubts: Tensor, class_ids: Tensor) -> Tensor:
     scale = doubts.relu()  # both terms are divided by its exponential, so that neither overflows
     likelihoods = (logits - logits.gather(1, own) - scale).exp() + doubts.clamp(max=0).exp()
     # A few roundoffs keep the answer the most probable class, where all others tie with it.
-    is_answer = own == torch.arange(logits.shape[1], dtype=own.dtype, device=own.device)
+    is_answer = own == torch.arange(logits.shape[1], dtype=torch.int64, device=logits.device)
     likelihoods = likelihoods * (1 + 1e-6 * is_answer)
     return likelihoods / likelihoods.sum(1, keepdim=True)

@@ -74,7 +74,7 @@ class Solved(NamedTuple):
 
     def belong_to(self, class_ids: Tensor) -> Tensor:
         """(charts, len(class_ids)), bool: which charts are each class's own."""
-        charts = torch.arange(len(self.centres), dtype=class_ids.dtype, device=class_ids.device)
+        charts = torch.arange(len(self.centres), dtype=torch.int64, device=class_ids.device)
         return charts[:, None] // self.each == class_ids
 
     def along(self, points: Tensor) -> Tensor:
